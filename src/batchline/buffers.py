@@ -1,0 +1,71 @@
+"""Aligned memory for batches, used again only after its last view is gone."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+ALIGNMENT = 64  # JAX copies, and TensorFlow's DLPack aborts, below this
+_POOLED_FROM = 128 << 10  # malloc recycles smaller blocks itself
+_IDLE_BYTES = 256 << 20
+_IDLE_ALWAYS = 4  # buffers kept whatever their size, so that huge batches are pooled too
+
+Bytes = NDArray[np.uint8]
+
+
+def aligned(size: int) -> Bytes:
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    return raw[start : start + size]
+
+
+class Pool:
+    """Spares large arrays the page faults of fresh memory.
+
+    A buffer comes back from a finalizer, which may run on any thread at any allocation. So there
+    is no lock: a buffer belongs to whoever pops it from `_idle`.
+    """
+
+    def __init__(self) -> None:
+        self._idle: dict[int, Bytes] = {}
+        self._is_open = True
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """Like `np.empty`."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size < _POOLED_FROM or not self._is_open:
+            return np.ndarray(shape, dtype, aligned(size))
+        raw = self._claim(size)
+        # NumPy points a view's base at the first owner that is not an array. Behind a memoryview,
+        # that is `owner`, so it lives exactly as long as any view does.
+        owner = np.frombuffer(raw.data, dtype, math.prod(shape))
+        weakref.finalize(owner, self._release, raw).atexit = False
+        return owner.reshape(shape)
+
+    def close(self) -> None:
+        """Free idle buffers, and from now on every buffer that comes back."""
+        self._is_open = False
+        self._idle.clear()
+
+    def _claim(self, size: int) -> Bytes:
+        for key, raw in reversed(self._idle.copy().items()):  # the newest may still be in cache
+            if size <= raw.size <= size * 1.5 and self._idle.pop(key, None) is not None:
+                return raw
+        step = 1 << (size.bit_length() - 4)  # round up, so that batches of varying size fit
+        return aligned(-(-size // step) * step)
+
+    def _release(self, raw: Bytes) -> None:
+        if not self._is_open:
+            return
+        self._idle[id(raw)] = raw
+        idle = list(self._idle.copy().items())
+        excess = sum(buffer.size for _, buffer in idle) - _IDLE_BYTES
+        for key, oldest in idle[:-_IDLE_ALWAYS]:
+            if excess <= 0:
+                break
+            self._idle.pop(key, None)
+            excess -= oldest.size

@@ -1,0 +1,95 @@
+"""`batchline demo`: load a folder of images as a training run would, and show a batch."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import batchline as bl
+from batchline import vision
+from batchline.errors import printable
+from batchline.progress import progress
+
+_BATCH_SIZE, _SIDE, _SECONDS = 32, 128, 3.0
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "demo", help="load a folder of images and save a picture of a batch"
+    )
+    parser.add_argument("folder", nargs="?", help="by default, images that are generated")
+    parser.add_argument("--out", default="batchline-demo.png", help="default: %(default)s")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.folder:
+        return _demonstrate(Path(options.folder), options.out)
+    with tempfile.TemporaryDirectory(prefix="batchline-demo-") as folder:
+        _generate(Path(folder))
+        return _demonstrate(Path(folder), options.out)
+
+
+def _demonstrate(folder: Path, out: str) -> None:
+    data = bl.read_images(folder, classes=False).select("image")
+    print(f"{len(data):,} images in {printable(str(folder))}")
+    crop = vision.RandomResizedCrop(_SIDE, scale=(0.5, 1.0))
+    data = data.map(crop, vision.RandomFlip(), vision.Normalize(0.5, 0.5))
+    print(f"Shuffling, cropping at random to {_SIDE} pixels, flipping and normalising")
+
+    with bl.Loader(data, _BATCH_SIZE, shuffle=True) as loader:
+        batches, started = loader.repeat(), time.perf_counter()
+        first = next(batches)["image"]
+        print(
+            f"First batch after {time.perf_counter() - started:.1f} s: {first.dtype} {list(first.shape)}"
+        )
+        count, started = 0, time.perf_counter()
+        with progress("Loading", None, delay=0) as advance:
+            while (elapsed := time.perf_counter() - started) < _SECONDS:
+                count += (size := len(next(batches)["image"]))
+                advance(size)
+        print(f"{count / elapsed:,.0f} images per second on {loader.report().workers} workers")
+    _save_grid(first, out)
+    print(f"Saved a picture of the first batch to {printable(out)}")
+
+
+def _save_grid(images: np.ndarray[Any, Any], out: str) -> None:
+    from PIL import Image
+
+    columns = min(len(images), 8)
+    grid = Image.new("RGB", (columns * _SIDE, math.ceil(len(images) / columns) * _SIDE), "white")
+    for index, image in enumerate(np.rint(images * 127.5 + 127.5).astype(np.uint8)):
+        row, column = divmod(index, columns)
+        grid.paste(Image.fromarray(image.transpose(1, 2, 0)), (column * _SIDE, row * _SIDE))
+    grid.save(out, None if Path(out).suffix.lower() in Image.registered_extensions() else "PNG")
+
+
+def _generate(folder: Path, count: int = 256) -> None:
+    """Write JPEGs of numbered, coloured discs: the numbers show the shuffle and the flips."""
+    from PIL import Image, ImageDraw
+
+    rng = np.random.default_rng(0)
+    for index in range(count):
+        corners = Image.fromarray(rng.integers(0, 256, (2, 2, 3), np.uint8))
+        image = corners.resize((320, 240), Image.Resampling.BILINEAR)
+        draw = ImageDraw.Draw(image)
+        for x, y, radius, *colour in rng.integers(
+            10, [310, 230, 40, 256, 256, 256], (8, 6)
+        ).tolist():
+            draw.circle((x, y), radius, tuple(colour))
+        draw.text(
+            (160, 120),
+            str(index),
+            "white",
+            anchor="mm",
+            font_size=80,
+            stroke_width=3,
+            stroke_fill="black",
+        )
+        image.save(folder / f"{index:03d}.jpg", quality=90)

@@ -1,0 +1,164 @@
+"""Stacking a table's columns into batches."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from batchline import checks, tree, workspace
+from batchline.collation.padding import Pad
+from batchline.collation.values import Mismatch, as_arrays, require_alike
+from batchline.columns import Array, Arrays, Column, Objects
+from batchline.errors import DataError, UsageError
+from batchline.table import Table
+from batchline.tree import ABSENT, BARE, Key
+
+Path = tuple[Key, ...]
+Padding = Mapping[Any, Pad] | Pad | None
+
+_SHARED_FROM = 4 << 20  # bytes; copying less takes no longer than calling for help
+
+
+def collate(rows: Iterable[Any], pad: Padding = None) -> Any:
+    """Make a batch of rows as a Loader does, for use with any other loader.
+
+    Arrays are stacked, Python ints give int64 and floats float32, and other values stay lists.
+    Rows that are None are left out.
+    """
+    present = [row for row in rows if row is not None]
+    if not present:
+        raise UsageError("collate needs at least one row, to know the batch's fields.")
+    return Collator(pad)(Table.from_rows(present), [0, len(present)])[0]
+
+
+class Collator:
+    """Turns a table into batches. It asks columns for shapes, allocates, and lets them write."""
+
+    def __init__(self, pad: Padding = None) -> None:
+        pads = {BARE: pad} if isinstance(pad, Pad) else {} if pad is None else pad
+        if not isinstance(pads, Mapping) or not all(isinstance(p, Pad) for p in pads.values()):
+            raise UsageError(f'pad must be like {{"x": bl.Pad()}}, not {pad!r}.')
+        self._pads = {key if isinstance(key, tuple) else (key,): p for key, p in pads.items()}
+
+    def check(self, fields: Sequence[Key] | None, parent: Path = ()) -> None:
+        """Refuse a Pad for a field that does not exist."""
+        for path in self._pads:
+            if path[:-1] == parent or (path[: len(parent)] == parent and path != parent):
+                checks.field(path[len(parent)] if path else BARE, fields)
+
+    def __call__(self, table: Table, bounds: Sequence[int]) -> list[Any]:
+        """A batch of the rows from each bound to the next. A DataError's `row` is a slot."""
+        return self._batches(table, bounds, ())
+
+    def _batches(self, table: Table, bounds: Sequence[int], parent: Path) -> list[Any]:
+        if table.form is None:
+            values, added = self._field(table, BARE, bounds, parent)
+            batches = values
+        else:
+            self.check(list(table.columns), parent)
+            fields, added = {}, {}
+            for key in table.columns:
+                fields[key], more = self._field(table, key, bounds, (*parent, key))
+                added.update(more)
+            batches = [
+                tree.build(table.form, {key: values[i] for key, values in fields.items()})
+                for i in range(len(bounds) - 1)
+            ]
+        for name, values in added.items():
+            batches = [tree.extended(b, name, v) for b, v in zip(batches, values, strict=True)]
+        return batches
+
+    def _field(
+        self, table: Table, key: Key, bounds: Sequence[int], path: Path
+    ) -> tuple[list[Any], dict[str, list[Array]]]:
+        """One field of each batch, and the fields that padding it adds."""
+        column, pad, parts = table.columns[key], self._pads.get(path), itertools.pairwise(bounds)
+        if pad is None and isinstance(column, Arrays) and _is_uniform(shapes := column.shapes()):
+            # Small batches are cut from one array: one copy, and one release of the GIL, for all.
+            whole = _written(column, shapes[0].tolist())
+            return [whole[start:stop] for start, stop in parts], {}
+        values: list[Any] = []
+        added: dict[str, list[Array]] = {}
+        for start, stop in parts:
+            part = slice(start, stop)
+            try:
+                value, more = self._stacked(column.take(part), table.slots[part], path)
+            except Mismatch as mismatch:
+                cause = f"{_name(path)} {mismatch.problem}"
+                slot = int(table.slots[start + mismatch.index])
+                raise DataError(cause, row=slot, remedy=mismatch.remedy) from None
+            values.append(value)
+            for name, array in more.items():
+                added.setdefault(name, []).append(array)
+        return values, added
+
+    def _stacked(self, column: Column, slots: Array, path: Path) -> tuple[Any, dict[str, Array]]:
+        pad = self._pads.get(path)
+        if not isinstance(column, Arrays):
+            values = column.items.tolist() if isinstance(column, Objects) else column.values()
+            if _structure(values, is_padded=pad is not None) is not None:
+                nested = Table.from_rows(values, slots)
+                return self._batches(nested, [0, len(values)], path)[0], {}
+            if values[0] is ABSENT:
+                return ABSENT, {}
+            if (arrays := as_arrays(values, lists_too=pad is not None)) is None:
+                if pad is not None:
+                    raise UsageError(f"Only numbers can be padded, and {_name(path)} holds none.")
+                return column.values() if isinstance(column, Objects) else values, {}
+            column = arrays
+        shapes = column.shapes()
+        _require_stackable(shapes, pad.axes(shapes.shape[1]) if pad else [], path)
+        if pad is None:
+            return _written(column, shapes[0].tolist()), {}
+        shape = pad.shape(shapes)
+        out = _written(column, shape.tolist(), pad.fill(column.dtype))
+        return out, pad.added_fields(shapes, shape)
+
+
+def _structure(values: list[Any], *, is_padded: bool) -> tree.Form:
+    """The form of values that must all have the same one."""
+
+    def describe(value: Any) -> str:
+        if value is ABSENT:
+            return "is missing"
+        form = tree.form_of(type(value))
+        if form is None or (is_padded and form is not dict):
+            return "is a single value"
+        return "is a dict" if form is dict else f"is a {form.__name__} of {len(value)}"
+
+    kinds = set(map(type, values))
+    if tree.Marker in kinds or any(map(tree.form_of, kinds)):
+        remedy = "Give all rows the same fields. For values that vary in number, use a list."
+        require_alike(values, describe, describe, remedy)
+    form = tree.form_of(type(values[0]))
+    return None if is_padded and form is not dict else form
+
+
+def _is_uniform(shapes: Array) -> bool:
+    return shapes.size == 0 or shapes[1:].tobytes() == shapes[:-1].tobytes()
+
+
+def _require_stackable(shapes: Array, padded: list[int], path: Path) -> None:
+    fixed = [axis for axis in range(shapes.shape[1]) if axis not in padded]
+    if not _is_uniform(shapes[:, fixed]):
+        key = path[0] if len(path) == 1 else path
+        require_alike(
+            shapes.tolist(),
+            lambda shape: tuple(shape[axis] for axis in fixed),
+            lambda shape: f"has shape {tuple(shape)}",
+            f'Resize the rows to one shape, or pass pad={{{key!r}: bl.Pad(axis="all")}}.',
+        )
+
+
+def _written(column: Arrays, shape: list[int], fill: Any = 0) -> Array:
+    out = workspace.empty((len(column), *shape), column.dtype)
+    if column.is_costly or out.nbytes >= _SHARED_FROM:
+        workspace.share(lambda rows: column.take(rows).write(out[rows], fill), len(column))
+    else:
+        column.write(out, fill)
+    return out
+
+
+def _name(path: Path) -> str:
+    return "the row" if not path else f"field {path[0] if len(path) == 1 else path!r}"

@@ -1,0 +1,142 @@
+"""Padding: rows to one shape, and short batches to full size."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batchline import checks, tree, workspace
+from batchline.collation.values import Mismatch, as_numpy, is_array
+from batchline.columns import Array, Dense
+from batchline.errors import UsageError
+from batchline.rng import Rows
+
+BATCH_MASK = "batch_mask"
+
+
+@dataclass(frozen=True)
+class Pad:
+    """How to bring a field's rows to one shape. Padding goes at the end of each axis.
+
+    Args:
+        axis: An axis of a row (the batch axis does not count), a tuple of axes, or "all".
+        to: The size to pad to, or one per axis. None is the batch's largest. A longer row is an
+            error, never cut.
+        value: What to pad with.
+        lengths: The name of a field to add, int64 [B] for one axis and [B, axes] otherwise.
+        mask: The name of a field to add, [B, *padded sizes], true where the row is real.
+        mask_dtype: That field's dtype.
+    """
+
+    axis: int | tuple[int, ...] | str = -1
+    to: int | tuple[int | None, ...] | None = None
+    value: Any = 0
+    lengths: str | None = None
+    mask: str | None = None
+    mask_dtype: Any = "bool"
+
+    def __post_init__(self) -> None:
+        axes, sizes = _as_tuple(self.axis), _as_tuple(self.to)
+        for axis in () if self.axis == "all" else axes:
+            checks.integer('axis, if not "all",', axis, None)
+        for size in sizes:
+            checks.integer("to", 0 if size is None else size)
+        if self.axis != "all" and len(sizes) not in (1, len(axes)):
+            raise UsageError(
+                f"to={self.to} must give one size, or one for each of axis={self.axis}."
+            )
+        if np.ndim(self.value) or np.asarray(self.value).dtype.kind not in "biufc":
+            raise UsageError(f"value must be a number, not {self.value!r}.")
+        if self.lengths is not None and self.lengths == self.mask:
+            raise UsageError(f"lengths and mask need different names; both are {self.mask!r}.")
+        np.dtype(self.mask_dtype)
+
+    def axes(self, rank: int) -> list[int]:
+        axes = range(rank) if self.axis == "all" else _as_tuple(self.axis)
+        inside = {axis % rank: None for axis in axes if -rank <= axis < rank}
+        if len(inside) < len(axes) or len(_as_tuple(self.to)) not in (1, len(axes)):
+            raise UsageError(
+                f"{self} does not fit rows with {rank} axes (not counting the batch's)."
+            )
+        return list(inside)
+
+    def shape(self, shapes: Rows) -> Rows:
+        """The shape that rows with these shapes are padded to."""
+        shape: Rows = shapes.max(axis=0)
+        axes, sizes = self.axes(len(shape)), _as_tuple(self.to)
+        for axis, size in zip(axes, sizes * len(axes), strict=False):
+            if size is not None and shape[axis] > size:
+                problem = f"has length {shape[axis]} on axis {axis}, more than Pad's to={size}"
+                remedy = "Raise `to`, or shorten or filter out such rows."
+                raise Mismatch(int(shapes[:, axis].argmax()), problem, remedy)
+            shape[axis] = shape[axis] if size is None else size
+        return shape
+
+    def fill(self, dtype: np.dtype[Any]) -> Any:
+        with np.errstate(all="ignore"):
+            fill = np.asarray(self.value).astype(dtype)[()]
+        if dtype.kind in "biu" and fill != self.value:
+            raise UsageError(
+                f"Pad's value={self.value} does not fit {dtype}. Widen the field first."
+            )
+        return fill
+
+    def added_fields(self, shapes: Rows, shape: Rows) -> dict[str, Array]:
+        axes = self.axes(len(shape))
+        lengths, added = shapes[:, axes], {}
+        if self.lengths is not None:
+            added[self.lengths] = _owned(
+                lengths[:, 0] if np.ndim(self.axis) == 0 and self.axis != "all" else lengths
+            )
+        if self.mask is not None:
+            added[self.mask] = _mask(lengths, shape[axes].tolist(), self.mask_dtype)
+        return added
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+def _owned(array: Array) -> Array:
+    out = workspace.empty(array.shape, array.dtype)
+    out[...] = array
+    return out
+
+
+def _mask(lengths: Rows, sizes: list[int], dtype: Any) -> Array:
+    mask = workspace.empty((len(lengths), *sizes), dtype)
+    if len(sizes) == 1:
+        return np.less(np.arange(sizes[0]), lengths, out=mask)
+
+    def paint(rows: slice) -> None:
+        for plane, extent in zip(mask[rows], lengths[rows].tolist(), strict=True):
+            Dense(np.broadcast_to(mask.dtype.type(1), extent)).write(plane)
+
+    workspace.share(paint, len(mask))
+    return mask
+
+
+def masked(batch: Any, rows: int) -> Any:
+    """The batch with a `batch_mask` that is true for each of its rows, unless it has one."""
+    if isinstance(batch, Mapping) and BATCH_MASK in batch:
+        return batch
+    return tree.extended(batch, BATCH_MASK, _owned(np.ones(rows, bool)))
+
+
+def filled(batch: Any, rows: int, keep: int, size: int) -> Any:
+    """The first `keep` of a batch's `rows` rows, then zeros (None in lists) up to `size`."""
+
+    def fill(field: Any) -> Any:
+        if isinstance(field, list) and len(field) == rows:
+            return field[:keep] + [None] * (size - keep)
+        if not is_array(field) or tuple(field.shape[:1]) != (rows,):
+            return field
+        column = Dense(as_numpy(field)[:keep])
+        out = workspace.empty((size, *field.shape[1:]), column.dtype)
+        column.write(out)
+        return out
+
+    return batch if rows == keep == size else tree.map_leaves(fill, batch)

@@ -1,0 +1,95 @@
+"""Keeping an executor busy, within a budget of memory."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from time import perf_counter
+
+from batchline.executors.base import Executor
+from batchline.task import Outcome, Result, Span
+
+BUDGET_BYTES = 256 << 20  # for batches made ahead; one is, however large
+_TASKS_PER_WORKER = 2
+_TASK_SECONDS = 0.01  # small batches share a task, up to these limits
+_TASK_BYTES = 8 << 20
+_TASK_BATCHES = 64
+
+
+class Prefetcher:
+    """Gives the results of a stream of spans in order, having them made ahead.
+
+    It learns the batches' size and cost as they arrive, and so how many should share a task, how
+    many tasks fit the budget, and how many workers must share each for none to be idle.
+    """
+
+    def __init__(self, executor: Executor, prefetch: int | None = None) -> None:
+        self.executor = executor
+        self.stages: Counter[str] = Counter()
+        self.waited = 0.0
+        self._prefetch = prefetch
+        self._batches_per_task = 1
+        self._tasks_ahead = 1
+        self._batch_bytes = 0.0
+        self._tasks: Iterator[tuple[int, list[Span]]] = iter(())
+        self._pending: deque[Future[Outcome]] = deque()
+        self._ready: deque[Result] = deque()
+
+    def start(self, epochs: Iterable[tuple[int, Iterator[Span]]]) -> None:
+        """Forget what was made ahead, and go on with the spans of these epochs."""
+        self.executor.abandon()
+        self._pending.clear()
+        self._ready.clear()
+        self._tasks = self._grouped(epochs)
+
+    def __iter__(self) -> Prefetcher:
+        return self
+
+    def __next__(self) -> Result:
+        if not self._ready:
+            started = perf_counter()
+            self._submit_up_to(1)
+            if not self._pending:
+                raise StopIteration
+            outcome = self._pending.popleft().result()
+            self.waited += perf_counter() - started
+            self.stages.update(outcome.stages)  # type: ignore[arg-type]
+            self._ready.extend(outcome.results)
+            self._adapt(outcome)
+            self._submit_up_to(self._tasks_ahead)
+        return self._ready.popleft()
+
+    def close(self) -> None:
+        self.start(())
+        self.executor.close()
+
+    def _grouped(
+        self, epochs: Iterable[tuple[int, Iterator[Span]]]
+    ) -> Iterator[tuple[int, list[Span]]]:
+        for epoch, spans in epochs:
+            while group := list(itertools.islice(spans, self._batches_per_task)):
+                yield epoch, group
+
+    def _submit_up_to(self, count: int) -> None:
+        sharers = -(-self.executor.workers // max(self._tasks_ahead, 1))
+        for epoch, spans in itertools.islice(self._tasks, max(count - len(self._pending), 0)):
+            self._pending.append(self.executor.submit(epoch, spans, sharers))
+
+    def _adapt(self, outcome: Outcome) -> None:
+        self._batch_bytes = size = max(outcome.batch_bytes, 0.9 * self._batch_bytes, 1)
+        seconds = max(outcome.seconds / len(outcome.results), 1e-9)
+        useful = _TASKS_PER_WORKER * self.executor.workers
+        # Growing gradually keeps a loop that stops after a few steps from reading far ahead.
+        most = min(
+            _TASK_SECONDS / seconds, _TASK_BYTES / size, 2 * self._batches_per_task, _TASK_BATCHES
+        )
+        if self._prefetch is None:
+            self._batches_per_task = max(int(most), 1)
+            affordable = max(int(BUDGET_BYTES / (size * self._batches_per_task)), 1)
+            self._tasks_ahead = min(affordable, useful)
+        else:
+            self._batches_per_task = max(int(min(most, self._prefetch / (useful + 1))), 1)
+            room = self._prefetch - (self._batches_per_task - 1)  # the rest of the task in hand
+            self._tasks_ahead = room // self._batches_per_task if useful else 0

@@ -1,0 +1,87 @@
+"""Tasks run by threads of this process."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from batchline import task, workspace
+from batchline.buffers import Pool
+from batchline.executors.base import Executor
+from batchline.task import Job, Outcome, Span
+
+_JOIN_SECONDS = 5.0  # workers stop at their next row; one stuck in a user's function is left behind
+
+_Work = tuple[Future[Any], Callable[[], Any]]
+
+
+class Threads(Executor):
+    """A pool of its own: the standard one joins its threads at exit before they can be stopped."""
+
+    name = "threads"
+
+    def __init__(self, job: Job, workers: int) -> None:
+        self.workers = workers
+        self._job = job
+        self._pool = Pool()
+        self._cancelled = threading.Event()
+        self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()  # safe in a finalizer
+        self._threads = [
+            threading.Thread(target=_serve, args=[self._queue], name="batchline", daemon=True)
+            for _ in range(workers)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, epoch: int, spans: Sequence[Span], workers: int) -> Future[Outcome]:
+        lent = workspace.Workspace(
+            self._pool, self._cancelled, owns_process=False, threads=workers, recruit=self._post
+        )
+
+        def run() -> Outcome:
+            workspace.checkpoint()
+            return task.run(self._job, epoch, spans)
+
+        return self._post(lambda: lent.run(run))
+
+    def abandon(self) -> None:
+        self._cancelled.set()
+        self._cancelled = threading.Event()
+
+    def close(self) -> None:
+        self._cancelled.set()
+        self._pool.close()
+        for _ in self._threads:
+            self._queue.put(None)
+        # A daemon thread that is still inside a framework when the interpreter ends aborts it.
+        deadline = time.monotonic() + _JOIN_SECONDS
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
+                thread.join(max(deadline - time.monotonic(), 0))
+
+    def _post(self, function: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._queue.put((future, function))
+        return future
+
+
+def _serve(work: queue.SimpleQueue[_Work | None]) -> None:
+    while _run(work.get()):
+        pass
+
+
+def _run(work: _Work | None) -> bool:
+    """A function of its own, so that an idle thread holds no batch."""
+    if work is None:
+        return False
+    future, function = work
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+    return True

@@ -1,0 +1,58 @@
+"""Ops that choose and name fields, without looking at any value."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from batchline import checks
+from batchline.errors import UsageError
+from batchline.ops.base import Fields, Op
+from batchline.rng import Draws
+from batchline.table import Table
+from batchline.tree import Key
+
+
+@dataclass(frozen=True)
+class Select(Op):
+    fields: tuple[Key, ...]
+    as_tuple: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.fields or any(isinstance(field, list) for field in self.fields):
+            raise UsageError(f'select takes names, as in select("a", "b"), not {self.fields!r}.')
+
+    def fields_after(self, fields: Fields) -> Fields:
+        for field in self.fields:
+            checks.field(field, fields)
+        return tuple(range(len(self.fields))) if self.as_tuple else self.fields
+
+    def apply(self, table: Table, draws: Draws) -> Table:
+        chosen = [table[field] for field in self.fields]
+        if self.as_tuple or table.form is not dict:
+            return replace(table, columns=dict(enumerate(chosen)), form=tuple)
+        return replace(table, columns=dict(zip(self.fields, chosen, strict=True)))
+
+
+@dataclass(frozen=True)
+class Rename(Op):
+    new_to_old: Mapping[str, Key]
+
+    def fields_after(self, fields: Fields) -> Fields:
+        return None if fields is None else tuple(self._sources(fields))
+
+    def apply(self, table: Table, draws: Draws) -> Table:
+        renamed = {new: table[old] for new, old in self._sources(tuple(table.columns)).items()}
+        return replace(table, columns=renamed, form=dict)
+
+    def _sources(self, fields: tuple[Key, ...]) -> dict[Key, Key]:
+        """The old name of each field, by its new name and in the old order."""
+        for new, old in self.new_to_old.items():
+            checks.field(old, fields)
+            if new in fields and new not in self.new_to_old.values():
+                raise UsageError(f"Renaming {old!r} would overwrite {new!r}. Select it away first.")
+        return {
+            name: old
+            for old in fields
+            for name in [new for new, source in self.new_to_old.items() if source == old] or [old]
+        }

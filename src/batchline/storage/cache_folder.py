@@ -1,0 +1,49 @@
+"""The cache folder: where indexes and stored answers go, so that none lies beside the data."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Stored = Mapping[str, NDArray[Any]]
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    chosen = os.environ.get("BATCHLINE_CACHE")
+    return Path(chosen).expanduser() if chosen else user_cache_path("batchline", appauthor=False)
+
+
+def remembered(kind: str, key: str, compute: Callable[[], Stored]) -> Stored:
+    """The arrays stored under a key, computed and stored first if need be.
+
+    `kind` names the format and its version. What is stored can always be computed again, so a
+    damaged entry or a folder that cannot be written costs only time.
+    """
+    path = cache_folder() / kind / f"{key}.npz"
+    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
+        return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+    arrays = compute()
+    with suppress(OSError), replacing(path) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+    return arrays
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file that appears at `path` whole, or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        partial = Path(folder, path.name)
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)

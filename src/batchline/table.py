@@ -1,0 +1,85 @@
+"""Tables: many rows, held as a column per field."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from batchline import checks, columns, tree
+from batchline.columns import Column, Objects
+from batchline.rng import Rows
+from batchline.tree import ABSENT, BARE, Form, Key
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows in columns.
+
+    Attributes:
+        columns: The top-level fields. What is nested deeper lies in the values of an `Objects`.
+        slots: For each row, its place among the rows that were asked for. Slots rise, and have
+            gaps where rows were dropped.
+        form: What a row is: a dict, a tuple (the keys count from 0) or a bare value.
+    """
+
+    columns: Mapping[Key, Column]
+    slots: Rows
+    form: Form = dict
+
+    @classmethod
+    def of(cls, fields: Mapping[Any, Column]) -> Table:
+        """Dict rows, none of them dropped."""
+        return cls(fields, np.arange(len(next(iter(fields.values())))))
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Any], slots: Rows | None = None) -> Table:
+        form, fields = tree.split(rows)
+        slots = np.arange(len(rows)) if slots is None else slots
+        return cls({key: Objects.of(values) for key, values in fields.items()}, slots, form)
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def __getitem__(self, field: Key) -> Column:
+        checks.field(field, self.columns)
+        return self.columns[field]
+
+    def with_columns(self, changed: Mapping[Any, Column]) -> Table:
+        """Add or replace fields. A tuple or a bare row gets new ones at its end."""
+        if self.form is dict or changed.keys() <= self.columns.keys():
+            return replace(self, columns={**self.columns, **changed})
+        merged = {**self.columns, **changed}.values()
+        return replace(self, columns=dict(enumerate(merged)), form=tuple)
+
+    def take(self, rows: Rows | slice) -> Table:
+        taken = {key: column.take(rows) for key, column in self.columns.items()}
+        return replace(self, columns=taken, slots=self.slots[rows])
+
+    def row(self, row: int) -> Any:
+        return tree.build(self.form, {key: c.value(row) for key, c in self.columns.items()})
+
+    def rows(self) -> list[Any]:
+        return [self.row(row) for row in range(len(self))]
+
+
+def merge(tables: Sequence[Table]) -> Table:
+    """One table from tables that hold different slots of one request."""
+    tables = [table for table in tables if len(table)] or tables[:1]
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    slots = np.concatenate([table.slots for table in tables])
+    if len({(t.form, t.form is dict or len(t.columns)) for t in tables}) > 1:
+        rows = Objects.of(row for table in tables for row in table.rows())
+        return Table({BARE: rows}, slots, None).take(np.argsort(slots))
+
+    def joined(key: Key) -> Column:
+        return columns.concat([t.columns.get(key) or Objects.of([ABSENT] * len(t)) for t in tables])
+
+    keys = dict.fromkeys(key for table in tables for key in table.columns)
+    return replace(first, columns={key: joined(key) for key in keys}, slots=slots).take(
+        np.argsort(slots)
+    )

@@ -1,0 +1,219 @@
+"""Tasks: from positions in an epoch to finished batches. Only here are bad rows isolated."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from batchline import tree, workspace
+from batchline.collation import filled, is_array, masked
+from batchline.errors import DataError, UsageError
+from batchline.nodes import Node
+from batchline.ops.functions import UserFunction
+from batchline.rng import Draws, Rows, derive
+from batchline.table import Table, merge
+
+Span = range | Rows  # the positions of one batch
+Assemble = Callable[[Table, Sequence[int]], list[Any]]
+
+_SKIP_REMEDY = "Fix or remove it, or pass max_errors= to the Loader to skip bad rows."
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that decides a batch, besides its epoch and positions. Executors get it once.
+
+    Attributes:
+        assemble: Makes a batch of the table's rows from each bound to the next.
+        rows_at: Gives the rows at an epoch's positions. Without it a position is a row.
+        batch_functions: Applied in turn to each batch.
+        fill_to: The size to which batches are filled and masked, if any.
+        max_errors: How many bad rows to get past in one batch before giving up.
+    """
+
+    node: Node
+    assemble: Assemble
+    seed: int = 0
+    rows_at: Callable[[int, Rows], Rows] | None = None
+    batch_functions: tuple[UserFunction, ...] = ()
+    fill_to: int | None = None
+    max_errors: int = 0
+
+
+@dataclass(slots=True)
+class Result:
+    """One batch, or why there is none."""
+
+    batch: Any = None
+    rows: int = 0  # real ones
+    dropped: int = 0
+    errors: Sequence[DataError] = ()  # the bad rows that were left out
+    failure: Exception | None = None  # to raise when this batch's turn comes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The results of one task, and what they cost."""
+
+    results: list[Result]
+    seconds: float
+    batch_bytes: int
+    stages: dict[str, float] = field(default_factory=dict)
+
+
+def run(job: Job, epoch: int, spans: Sequence[Span]) -> Outcome:
+    """Make a batch for each span. Small batches are made together, to share the fixed costs."""
+    started = perf_counter()
+    positions = [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
+    results = _assembled(job, epoch, positions)
+    if job.batch_functions or job.fill_to is not None:
+        results = [_finished(job, epoch, *pair) for pair in zip(positions, results, strict=True)]
+    size = _size_in_bytes(results[0].batch)
+    return Outcome(results, perf_counter() - started, size, workspace.stage_seconds())
+
+
+def as_rows(table: Table, bounds: Sequence[int]) -> list[Any]:
+    """Assemble each batch as a list of rows."""
+    return [table.take(slice(*part)).rows() for part in itertools.pairwise(bounds)]
+
+
+def _assembled(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
+    try:
+        return _attempt(job, epoch, batches)
+    except UsageError as error:
+        if len(batches) == 1:
+            return [Result(failure=error)]
+    except Exception:
+        if len(batches) == 1:
+            return [_without_bad_rows(job, epoch, batches[0])]
+    return [_assembled(job, epoch, [positions])[0] for positions in batches]
+
+
+def _attempt(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
+    positions = np.concatenate(batches)
+    if not positions.size:
+        return [Result() for _ in batches]
+    rows = _rows(job, epoch, positions)
+    table = _read(job.node, rows, Draws(derive(job.seed, epoch, "rows"), positions))
+    asked = list(itertools.accumulate(map(len, batches), initial=0))
+    bounds = asked if len(table) == len(rows) else np.searchsorted(table.slots, asked).tolist()
+    try:
+        with workspace.stage("collate"):
+            made = iter(job.assemble(table, sorted(set(bounds))) if len(table) else ())
+    except DataError as error:
+        if error.file is None and error.row is not None:  # collation knows only the slot
+            raise _located(error, job.node, int(rows[error.row])) from None
+        raise
+    return [
+        Result(next(made) if stop > start else None, stop - start, len(batch) - (stop - start))
+        for batch, (start, stop) in zip(batches, itertools.pairwise(bounds), strict=True)
+    ]
+
+
+def _rows(job: Job, epoch: int, positions: Rows) -> Rows:
+    return positions if job.rows_at is None else job.rows_at(epoch, positions)
+
+
+def _read(node: Node, rows: Rows, draws: Draws) -> Table:
+    def read(part: slice) -> Table:
+        with workspace.stage("read"):
+            table = node.read(rows[part], draws.take(part))
+        return replace(table, slots=table.slots + part.start) if part.start else table
+
+    return merge(workspace.share(read, len(rows)))
+
+
+def _without_bad_rows(job: Job, epoch: int, positions: Rows) -> Result:
+    """Run each row by itself to find the bad ones, and then the others together."""
+    errors: list[DataError] = []
+    good = []
+    for position in positions[:, None]:
+        try:
+            _attempt(job, epoch, [position])
+            good.append(position[0])
+        except UsageError as error:
+            return Result(failure=error)
+        except Exception as error:
+            errors.append(_located(error, job.node, int(_rows(job, epoch, position)[0])))
+            if len(errors) > job.max_errors:
+                return Result(errors=errors)
+    try:
+        return replace(_attempt(job, epoch, [np.array(good, np.int64)])[0], errors=errors)
+    except Exception as error:  # the rows are good, but do not go together
+        return Result(errors=errors, failure=error)
+
+
+def _located(error: Exception, node: Node, row: int) -> DataError:
+    file, row, byte = node.locate(row)
+    if isinstance(error, DataError):
+        located = DataError(
+            error.cause, error.file or file, row, byte, error.remedy or _SKIP_REMEDY
+        )
+        located.__cause__ = error.__cause__
+    else:
+        located = DataError(f"{type(error).__name__}: {error}", file, row, byte, _SKIP_REMEDY)
+        located.__cause__ = error
+    return located
+
+
+def _finished(job: Job, epoch: int, positions: Rows, result: Result) -> Result:
+    """Apply the batch functions, and fill the batch to full size."""
+    if result.failure or len(result.errors) > job.max_errors:
+        return result
+    try:
+        if result.rows:
+            batch = _mapped(job, epoch, positions, result.batch)
+            return replace(result, batch=_filled(job, batch, result.rows, is_real=True))
+        return result if job.fill_to is None else replace(result, batch=blank(job))
+    except Exception as error:
+        return replace(result, failure=error)
+
+
+def _mapped(job: Job, epoch: int, positions: Rows, batch: Any) -> Any:
+    draws = Draws(derive(job.seed, epoch, "batches"), positions[:1])
+    for function in job.batch_functions:
+        with workspace.stage(function.name):
+            [batch] = function([batch], draws)
+        if batch is None:
+            raise UsageError(f"{function.name} returned None. It must return the batch.")
+    return batch
+
+
+def _filled(job: Job, batch: Any, rows: int, *, is_real: bool) -> Any:
+    if job.fill_to is None:
+        return batch
+    # A batch function may have changed the number of rows; then its fields say how many there are.
+    sized = [x for x in tree.leaves(batch) if isinstance(x, list) or (is_array(x) and x.ndim)]
+    lengths = [len(x) for x in sized]
+    rows = rows if rows in lengths or not lengths else lengths[0]
+    if rows > job.fill_to > 0:
+        raise UsageError(f'last="pad" cannot fill a batch of {rows} rows to {job.fill_to}.')
+    return filled(masked(batch, rows) if job.fill_to else batch, rows, rows * is_real, job.fill_to)
+
+
+def blank(job: Job) -> Any:
+    """A batch of `job.fill_to` masked rows, shaped after the dataset's first good row."""
+    in_order = replace(job, rows_at=None)
+    for row in range(len(job.node)):
+        [result] = _assembled(in_order, 0, [positions := np.array([row])])
+        if result.failure:
+            raise result.failure
+        if result.rows:
+            return _filled(job, _mapped(job, 0, positions, result.batch), 1, is_real=False)
+    raise UsageError("The dataset has no good row, so an empty batch has no shape.")
+
+
+def _size_in_bytes(batch: Any) -> int:
+    total = 0
+    for leaf in tree.leaves(batch):
+        if isinstance(leaf, list):
+            sample = leaf[:: len(leaf) // 4 + 1]
+            total += len(leaf) * (8 + sum(map(_size_in_bytes, sample)) // (len(sample) or 1))
+        else:
+            total += len(leaf) if isinstance(leaf, bytes | str) else getattr(leaf, "nbytes", 0)
+    return total

@@ -1,0 +1,103 @@
+"""JPEG headers, and decoding with libjpeg-turbo: strictly, and no further down than is needed."""
+
+from __future__ import annotations
+
+import re
+import struct
+from typing import NamedTuple
+
+from batchline.buffers import Bytes
+from batchline.errors import DataError
+
+Data = bytes | memoryview
+
+_HUFFMAN_FRAMES = {0xC0: True, 0xC1: True, 0xC2: False}  # whether rows are stored in sequence
+_APP1, _RESTART_INTERVAL, _SCAN = 0xE1, 0xDD, 0xDA
+_END = b"\xff\xd9"
+_ORIENTATION_TAG = 0x112
+_XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
+_BLOCK_ROW = 16  # upsampling the colour of one row of blocks looks into the next
+_DAMAGE = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+_unpack_segment = struct.Struct(">BBH").unpack_from
+_unpack_frame = struct.Struct(">BHHB").unpack_from
+
+
+class Header(NamedTuple):
+    height: int
+    width: int
+    components: int
+    orientation: int
+    height_at: int  # where the height is written, if lowering it can stop the decoder; else 0
+
+
+def header(data: Data) -> Header | None:
+    """The header of an ordinary grey or colour JPEG. None leaves the file to Pillow."""
+    if data[:2] != b"\xff\xd8":
+        return None
+    at, frame_at, exif, xmp, can_stop = 2, 0, 0, 0, True
+    try:
+        while True:
+            lead, marker, length = _unpack_segment(data, at)
+            if lead != 0xFF or not 0xC0 <= marker < 0xFF or length < 2:
+                return None
+            if marker == _SCAN:
+                break
+            if marker in _HUFFMAN_FRAMES:
+                frame_at, can_stop = at + 4, can_stop and _HUFFMAN_FRAMES[marker]
+            elif marker == _APP1:
+                segment = data[at + 4 : at + 2 + length]
+                if segment[:6] == b"Exif\0\0":
+                    exif = exif or _exif_orientation(segment[6:])
+                elif found := _XMP_ORIENTATION.search(segment):
+                    xmp = int(found[1])
+            elif marker == _RESTART_INTERVAL:
+                can_stop = can_stop and data[at + 4 : at + 6] == b"\0\0"
+            at += 2 + length
+        bits, height, width, components = _unpack_frame(data, frame_at)
+        # Without its end marker a file may be cut, and only a whole decode can tell.
+        can_stop = can_stop and data[at + 4] == components and data[-2:] == _END
+    except (struct.error, IndexError):
+        return None
+    if not (frame_at and bits == 8 and height and width and components in (1, 3)):
+        return None
+    return Header(height, width, components, exif or xmp or 1, (frame_at + 1) * can_stop)
+
+
+def _exif_orientation(tiff: Data) -> int:
+    order = "<" if tiff[:2] == b"II" else ">"
+    try:
+        [directory] = struct.unpack_from(f"{order}I", tiff, 4)
+        [count] = struct.unpack_from(f"{order}H", tiff, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
+            if tag == _ORIENTATION_TAG:
+                return int(struct.unpack_from(order + "HI"[kind == 4], tiff, entry + 8)[0]) or 1
+    except struct.error:  # damaged metadata does not spoil the pixels
+        pass
+    return 0
+
+
+def decode(data: Data, header: Header, colorspace: str, out: Bytes, rows: int, shrink: int) -> bool:
+    """Decode at least the top `rows` rows into `out`, at 1/`shrink` of the size.
+
+    Returns False for a file that is unusual but may be sound, such as one with stray bytes.
+    """
+    from simplejpeg import decode_jpeg
+
+    height = header.height
+    if header.height_at and (needed := rows + 2 * _BLOCK_ROW - rows % _BLOCK_ROW) < height:
+        height, shortened = needed, bytearray(data)
+        struct.pack_into(">H", shortened, header.height_at, height)
+        data = memoryview(shortened)
+    try:
+        if shrink == 1:
+            decode_jpeg(data, colorspace, buffer=out)
+        else:
+            size = {"min_height": -(-height // shrink), "min_width": -(-header.width // shrink)}
+            decode_jpeg(data, colorspace, buffer=out, **size)
+    except ValueError as error:
+        if _DAMAGE.search(str(error)):  # Pillow would paint the missing part grey
+            raise DataError(f"the JPEG is cut or damaged ({error})") from error
+        # Having decoded the rows asked for, the decoder complains of the rest.
+        return height < header.height and str(error).endswith("extraneous bytes before marker 0xd9")
+    return True
