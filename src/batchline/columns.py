@@ -71,7 +71,7 @@ class Arrays(Column):
 
 @dataclass(frozen=True, eq=False)
 class Dense(Arrays):
-    """Arrays of one shape: `base[rows]`. The gather waits, so that it goes straight to the batch."""
+    """Arrays of one shape: `base[rows]`. The gather waits, to go straight to the batch."""
 
     base: Array
     rows: Rows | None = None

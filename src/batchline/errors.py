@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Place(NamedTuple):
-    """Where a row is stored: `row` counts within `file`, or within the source if a file is a row."""
+    """Where a row is stored: `row` counts within `file`, or in the source if a file is a row."""
 
     file: str | None
     row: int

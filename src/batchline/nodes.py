@@ -155,7 +155,7 @@ class Concat(Node):
         return merge(tables)
 
     def locate(self, row: int) -> Place:
-        part = np.searchsorted(self.starts, row, side="right") - 1
+        part = int(np.searchsorted(self.starts, row, side="right")) - 1
         return self.parts[part].locate(row - int(self.starts[part]))
 
     def identity(self) -> str:

@@ -12,7 +12,7 @@ __all__ = ["Order"]
 
 
 class Order(ABC):
-    """A pure function from positions to rows, so that ranks and resumes need nothing but a count."""
+    """A pure function from positions to rows, so ranks and resumes need nothing but a count."""
 
     @abstractmethod
     def rows(self, node: Node, seed: int, epoch: int, positions: Rows) -> Rows: ...

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
-Bits = TypeVar("Bits", int, NDArray[np.uint64])
 
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -21,8 +20,8 @@ _SORTED_UP_TO = 4096  # below this, a Feistel network has too few cells to be un
 _ROUND_PAIRS = 3
 
 
-def _mix(bits: Bits) -> Bits:
-    """SplitMix64's finaliser."""
+def _mix(bits: Any) -> Any:
+    """SplitMix64's finaliser, for an int or a uint64 array."""
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9 & _MASK
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB & _MASK
     return bits ^ (bits >> 31)

@@ -46,9 +46,8 @@ def _demonstrate(folder: Path, out: str) -> None:
     with bl.Loader(data, _BATCH_SIZE, shuffle=True) as loader:
         batches, started = loader.repeat(), time.perf_counter()
         first = next(batches)["image"]
-        print(
-            f"First batch after {time.perf_counter() - started:.1f} s: {first.dtype} {list(first.shape)}"
-        )
+        waited = time.perf_counter() - started
+        print(f"First batch after {waited:.1f} s: {first.dtype} {list(first.shape)}")
         count, started = 0, time.perf_counter()
         with progress("Loading", None, delay=0) as advance:
             while (elapsed := time.perf_counter() - started) < _SECONDS:

@@ -13,7 +13,7 @@ from batchline.task import Outcome, Result, Span
 
 BUDGET_BYTES = 256 << 20  # for batches made ahead; one is, however large
 _TASKS_PER_WORKER = 2
-_TASK_SECONDS = 0.01  # small batches share a task, up to these limits
+_TASK_SECONDS = 0.02  # small batches share a task, up to these limits
 _TASK_BYTES = 8 << 20
 _TASK_BATCHES = 64
 
@@ -55,7 +55,7 @@ class Prefetcher:
                 raise StopIteration
             outcome = self._pending.popleft().result()
             self.waited += perf_counter() - started
-            self.stages.update(outcome.stages)  # type: ignore[arg-type]
+            self.stages.update(outcome.stages)
             self._ready.extend(outcome.results)
             self._adapt(outcome)
             self._submit_up_to(self._tasks_ahead)

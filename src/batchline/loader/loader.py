@@ -128,7 +128,7 @@ class Loader:
         return self._schedule.steps()
 
     def __repr__(self) -> str:
-        return f"<Loader of {len(self):,} batches of {self.batch_size}, at epoch {self.epoch}, step {self.step}>"
+        return f"<Loader at epoch {self.epoch}, step {self.step:,} of {len(self):,}>"
 
     def __iter__(self) -> Iterator[Any]:
         self._iterators += 1

@@ -33,7 +33,8 @@ class Report:
         total = sum(self.stages.values()) or 1
         slowest = sorted(self.stages.items(), key=lambda stage: -stage[1])
         lines = [
-            f"{self.rows:,} rows in {self.batches:,} batches ({self.executor}, {self.workers} workers)",
+            f"{self.rows:,} rows in {self.batches:,} batches",
+            f"{self.workers} workers ({self.executor})",
             f"{self.dropped:,} dropped, {len(self.errors):,} bad; waited {self.waited:.2f} s",
             *(f"  {seconds / total:4.0%}  {printable(name)}" for name, seconds in slowest),
             *(str(error).partition("\n")[0] for error in self.errors[:5]),

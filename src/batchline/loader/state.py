@@ -44,9 +44,7 @@ def load(state: Any, run: Run, strict: bool) -> Cursor:
         checks.integer(f"The state's {key}", state[key]) for key in ("epoch", "position", "rows")
     )
     if position > rows:
-        raise UsageError(
-            f"This state is damaged: its position, {position}, is past its {rows} rows."
-        )
+        raise UsageError(f"This state is damaged: its position, {position}, is past {rows}.")
     differences = [
         f"its {key} is {state[key]!r} and this loader's is {ours!r}"
         for key, ours in run._asdict().items()

@@ -51,8 +51,8 @@ class Rename(Op):
             checks.field(old, fields)
             if new in fields and new not in self.new_to_old.values():
                 raise UsageError(f"Renaming {old!r} would overwrite {new!r}. Select it away first.")
-        return {
-            name: old
-            for old in fields
-            for name in [new for new, source in self.new_to_old.items() if source == old] or [old]
-        }
+        sources: dict[Key, Key] = {}
+        for old in fields:
+            renamed: dict[Key, Key] = {new: old for new, o in self.new_to_old.items() if o == old}
+            sources.update(renamed or {old: old})
+        return sources

@@ -147,7 +147,7 @@ def _column(values: Sequence[Any], rows: Any) -> Column:
     unread, read = np.flatnonzero(is_unread), np.flatnonzero(~is_unread)
     groups = [(unread, values[unread[0]].take(rows[unread]))]
     if read.size:
-        groups.append((read, Objects.of(values[i] for i in read)))
+        groups.append((read, Objects.of(values[i] for i in read.tolist())))
     return columns.interleave(groups)
 
 

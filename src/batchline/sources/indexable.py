@@ -30,10 +30,14 @@ def from_dataset(obj: Any) -> Dataset:
     if isinstance(obj, Dataset):
         return obj
     is_indexable = hasattr(obj, "__len__") and hasattr(obj, "__getitem__")
-    if not is_indexable or isinstance(obj, str | bytes):
+    if isinstance(obj, str | bytes):
         raise UsageError(
-            f"from_dataset needs an object with __len__ and __getitem__, not a {type(obj).__name__}."
-            " Make a list of an iterator's rows first."
+            f"from_dataset needs rows, not {obj!r:.60}. For files, use a read_ source."
+        )
+    if not is_indexable:
+        raise UsageError(
+            f"from_dataset needs __len__ and __getitem__, which a {type(obj).__name__} lacks. "
+            "Make a list of an iterator's rows first."
         )
     if isinstance(obj, Mapping) and obj and 0 not in obj:
         raise UsageError(

@@ -40,7 +40,7 @@ class Decode(Op):
         column, decoding = table[self.field], self._decoding()
         if isinstance(column, Images):
             raise UsageError(f"Field {self.field!r} is an image already. Leave Decode out.")
-        pictures = [Encoded(decoding, data=self._bytes(value)) for value in column.values()]
+        pictures = [Encoded(decoding, None, self._bytes(value)) for value in column.values()]
         return table.with_columns({self.field: Images.of(pictures)})
 
     def _bytes(self, value: Any) -> bytes | memoryview:

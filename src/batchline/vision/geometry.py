@@ -156,17 +156,18 @@ class RandomResizedCrop(GeometricOp):
         return True
 
     def moves(self, sizes: Rows, draws: Draws) -> Iterator[Move]:
-        areas = sizes.prod(axis=1, keepdims=True) * draws.uniform(*self.scale, count=_CROP_ATTEMPTS)
-        ratios = np.exp(draws.uniform(*map(math.log, self.ratio), count=_CROP_ATTEMPTS))
+        (least, most), (tallest, widest) = self.scale, self.ratio
+        areas = sizes.prod(axis=1, keepdims=True) * draws.uniform(least, most, _CROP_ATTEMPTS)
+        ratios = np.exp(draws.uniform(math.log(tallest), math.log(widest), _CROP_ATTEMPTS))
         attempts = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], axis=2))).astype(
             np.int64
         )
         fits = ((attempts > 0) & (attempts <= sizes[:, None])).all(axis=2)
         found = fits.any(axis=1, keepdims=True)
         # Where no attempt fits: the largest central window whose ratio is allowed.
-        widest = np.rint(sizes[:, ::-1] * [1 / self.ratio[0], self.ratio[1]]).astype(np.int64)
+        largest = np.rint(sizes[:, ::-1] * [1 / tallest, widest]).astype(np.int64)
         window = np.where(
-            found, attempts[np.arange(len(sizes)), fits.argmax(axis=1)], widest.clip(1, sizes)
+            found, attempts[np.arange(len(sizes)), fits.argmax(axis=1)], largest.clip(1, sizes)
         )
         yield Cut(
             np.where(found, draws.below(sizes - window + 1, count=2), (sizes - window) // 2), window
@@ -221,5 +222,7 @@ def _each(sizes: Rows, value: Any) -> Rows:
 
 def _require_room(sizes: Rows, needed: Rows, remedy: str) -> None:
     for row in np.flatnonzero((sizes < needed).any(axis=1))[:1]:
-        cause = f"the image's height and width are {sizes[row].tolist()}, but the crop needs {needed[row].tolist()}"
+        cause = (
+            f"the image's size is {sizes[row].tolist()}, but the crop needs {needed[row].tolist()}"
+        )
         raise DataError(cause, remedy=remedy)

@@ -34,8 +34,10 @@ class Images(Arrays):
     def of(cls, pictures: Sequence[Picture]) -> Images:
         """Hold one or more pictures with the same channels and dtype."""
         first = pictures[0]
-        channels = first.decoding.channels if isinstance(first, Encoded) else first.shape[2]
-        dtype = first.dtype.newbyteorder("=")
+        if isinstance(first, Encoded):
+            channels, dtype = first.decoding.channels, first.decoding.dtype
+        else:
+            channels, dtype = first.shape[2], first.dtype.newbyteorder("=")
         return cls(object_array(pictures), Format(channels, dtype, dtype))
 
     def __len__(self) -> int:
@@ -145,7 +147,7 @@ def _as_pixels(value: Any, field: Any) -> Array:
         raise DataError(f"field {field!r} holds {found}, not an [H, W, C] or [H, W] image")
     if pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]:
         raise UsageError(
-            f"Field {field!r} has shape {pixels.shape}, which looks like [C, H, W]. Vision ops take "
-            "[H, W, C]: transpose it, or put Normalize and Layout last."
+            f"Field {field!r} has shape {pixels.shape}, which looks like [C, H, W]. Vision ops "
+            "take [H, W, C]: transpose it, or put Normalize and Layout last."
         )
     return pixels

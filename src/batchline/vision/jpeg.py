@@ -2,65 +2,62 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import struct
-from typing import NamedTuple
+from typing import Any
 
-from batchline.buffers import Bytes
+from batchline.columns import Array
 from batchline.errors import DataError
 
 Data = bytes | memoryview
+# Height, width, components, EXIF orientation, and where the height is written if lowering it can
+# stop the decoder (else 0).
+Header = tuple[int, int, int, int, int]
 
-_HUFFMAN_FRAMES = {0xC0: True, 0xC1: True, 0xC2: False}  # whether rows are stored in sequence
-_APP1, _RESTART_INTERVAL, _SCAN = 0xE1, 0xDD, 0xDA
+_START, _SCAN, _APP1, _RESTART_INTERVAL = 0xFFD8, 0xFFDA, 0xFFE1, 0xFFDD
+_BASELINE, _EXTENDED, _PROGRESSIVE = 0xFFC0, 0xFFC1, 0xFFC2
+_TABLES = frozenset({0xFFC4, 0xFFDB, 0xFFE0})  # Huffman, quantisation, and the JFIF segment
 _END = b"\xff\xd9"
 _ORIENTATION_TAG = 0x112
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
 _BLOCK_ROW = 16  # upsampling the colour of one row of blocks looks into the next
 _DAMAGE = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST", re.IGNORECASE)
-_unpack_segment = struct.Struct(">BBH").unpack_from
+_unpack_segment = struct.Struct(">HH").unpack_from
 _unpack_frame = struct.Struct(">BHHB").unpack_from
-
-
-class Header(NamedTuple):
-    height: int
-    width: int
-    components: int
-    orientation: int
-    height_at: int  # where the height is written, if lowering it can stop the decoder; else 0
 
 
 def header(data: Data) -> Header | None:
     """The header of an ordinary grey or colour JPEG. None leaves the file to Pillow."""
-    if data[:2] != b"\xff\xd8":
-        return None
     at, frame_at, exif, xmp, can_stop = 2, 0, 0, 0, True
     try:
+        if _unpack_segment(data, 0)[0] != _START:
+            return None
         while True:
-            lead, marker, length = _unpack_segment(data, at)
-            if lead != 0xFF or not 0xC0 <= marker < 0xFF or length < 2:
-                return None
-            if marker == _SCAN:
-                break
-            if marker in _HUFFMAN_FRAMES:
-                frame_at, can_stop = at + 4, can_stop and _HUFFMAN_FRAMES[marker]
-            elif marker == _APP1:
-                segment = data[at + 4 : at + 2 + length]
-                if segment[:6] == b"Exif\0\0":
-                    exif = exif or _exif_orientation(segment[6:])
-                elif found := _XMP_ORIENTATION.search(segment):
-                    xmp = int(found[1])
-            elif marker == _RESTART_INTERVAL:
-                can_stop = can_stop and data[at + 4 : at + 6] == b"\0\0"
+            marker, length = _unpack_segment(data, at)
+            if marker not in _TABLES:  # most segments are, and this loop runs for every file
+                if marker == _SCAN:
+                    break
+                if marker in (_BASELINE, _EXTENDED, _PROGRESSIVE):
+                    frame_at, can_stop = at + 4, can_stop and marker != _PROGRESSIVE
+                elif marker == _APP1:
+                    segment = data[at + 4 : at + 2 + length]
+                    if segment[:6] == b"Exif\0\0":
+                        exif = exif or _exif_orientation(segment[6:])
+                    elif found := _XMP_ORIENTATION.search(segment):
+                        xmp = int(found[1])
+                elif marker == _RESTART_INTERVAL:
+                    can_stop = can_stop and data[at + 4 : at + 6] == b"\0\0"
+                elif not 0xFFC0 <= marker < 0xFFFF:
+                    return None
             at += 2 + length
         bits, height, width, components = _unpack_frame(data, frame_at)
-        # Without its end marker a file may be cut, and only a whole decode can tell.
-        can_stop = can_stop and data[at + 4] == components and data[-2:] == _END
+        can_stop = can_stop and data[at + 4] == components  # one scan holds them all
     except (struct.error, IndexError):
         return None
     if not (frame_at and bits == 8 and height and width and components in (1, 3)):
         return None
-    return Header(height, width, components, exif or xmp or 1, (frame_at + 1) * can_stop)
+    return height, width, components, exif or xmp or 1, (frame_at + 1) * can_stop
 
 
 def _exif_orientation(tiff: Data) -> int:
@@ -77,27 +74,32 @@ def _exif_orientation(tiff: Data) -> int:
     return 0
 
 
-def decode(data: Data, header: Header, colorspace: str, out: Bytes, rows: int, shrink: int) -> bool:
+def decode(
+    data: Data, path: str | None, header: Header, colors: str, out: Array, rows: int, shrink: int
+) -> bool:
     """Decode at least the top `rows` rows into `out`, at 1/`shrink` of the size.
 
     Returns False for a file that is unusual but may be sound, such as one with stray bytes.
     """
-    from simplejpeg import decode_jpeg
-
-    height = header.height
-    if header.height_at and (needed := rows + 2 * _BLOCK_ROW - rows % _BLOCK_ROW) < height:
-        height, shortened = needed, bytearray(data)
-        struct.pack_into(">H", shortened, header.height_at, height)
-        data = memoryview(shortened)
+    height, width, _, _, height_at = header
+    needed = rows + 2 * _BLOCK_ROW - rows % _BLOCK_ROW
+    # Without its end marker a file may be cut, and only a whole decode can tell.
+    if is_shortened := needed < height and height_at > 0 and data[-2:] == _END:
+        height, data = needed, memoryview(bytearray(data))
+        struct.pack_into(">H", data, height_at, height)
     try:
-        if shrink == 1:
-            decode_jpeg(data, colorspace, buffer=out)
-        else:
-            size = {"min_height": -(-height // shrink), "min_width": -(-header.width // shrink)}
-            decode_jpeg(data, colorspace, buffer=out, **size)
+        size = (-(-height // shrink), -(-width // shrink)) if shrink > 1 else ()
+        _decoder()(data, colors, False, False, *size, buffer=out)  # accurate DCT and upsampling
     except ValueError as error:
         if _DAMAGE.search(str(error)):  # Pillow would paint the missing part grey
-            raise DataError(f"the JPEG is cut or damaged ({error})") from error
+            raise DataError(f"the JPEG is cut or damaged ({error})", path) from error
         # Having decoded the rows asked for, the decoder complains of the rest.
-        return height < header.height and str(error).endswith("extraneous bytes before marker 0xd9")
+        return is_shortened and str(error).endswith("extraneous bytes before marker 0xd9")
     return True
+
+
+@functools.cache
+def _decoder() -> Any:
+    from simplejpeg import decode_jpeg
+
+    return decode_jpeg

@@ -65,7 +65,7 @@ class Border(Move):
     mode: str = "constant"
 
     def images(self, images: Images) -> Images:
-        is_padded = (self.before + self.after).any(axis=1)
+        is_padded = (self.before + self.after).max(axis=1) > 0
         if not is_padded.any():
             return images
         images, rows = images.rendered(is_padded), np.flatnonzero(is_padded)

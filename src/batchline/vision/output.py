@@ -54,8 +54,8 @@ class Normalize(_FormatOp):
     def format(self, format: Format) -> Format:
         if format.mean or format.stored not in (np.uint8, np.uint16):
             raise UsageError(
-                f"Normalize takes uint8 or uint16 levels, not {format.dtype}, whose range it cannot "
-                "know. Normalise once, and keep images in levels until then."
+                f"Normalize takes uint8 or uint16 levels, not {format.dtype}, whose range it "
+                "cannot know. Normalise once, and keep images in levels until then."
             )
         mean, std = _numbers("mean", self.mean), _numbers("std", self.std)
         if (given := max(len(mean), len(std))) not in (1, format.channels):

@@ -20,42 +20,37 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG200
 _ORIENTATION_TAG = 0x112
 
 
-def header(data: bytes) -> tuple[int, int, int, str]:
-    """The height, width, orientation and mode."""
-    from PIL.Image import Image
+def header(data: bytes, path: str | None) -> tuple[int, int, int]:
+    """The height, the width and the EXIF orientation."""
+    import PIL.Image
 
-    with _opened(data) as image:
+    with _opened(data, path) as image:
         # A PNG's own getexif decodes every pixel, in case the metadata comes after them.
         is_plain_png = image.format == "PNG" and b"eXIf" not in data
-        exif = Image.getexif(image) if is_plain_png else image.getexif()
-        orientation = exif.get(_ORIENTATION_TAG, 1) if image.format != "TIFF" else 1  # Pillow's job
-        return image.height, image.width, orientation, image.mode
+        exif = PIL.Image.Image.getexif(image) if is_plain_png else image.getexif()
+        is_upright = image.format == "TIFF"  # Pillow turns these itself
+        return image.height, image.width, 1 if is_upright else exif.get(_ORIENTATION_TAG, 1)
 
 
-def decode(data: bytes, mode: str) -> Array:
-    """[H, W] or [H, W, C], as stored: the caller applies the orientation."""
-    with _opened(data) as image:
+def decode(data: bytes, path: str | None, mode: str, shrink: int) -> Array:
+    """[H, W] or [H, W, C] as stored, reduced by a factor. The caller applies the orientation."""
+    with _opened(data, path) as image:
         if image.format == "PNG":
-            with _opened(data) as again:
+            with _opened(data, path) as again:
                 again.verify()  # decoding alone does not check the pixels' checksums
-        elif image.format in ("JPEG", "MPO") and data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):
+        elif image.format in ("JPEG", "MPO") and data.rfind(b"\xff\xd9") < data.find(b"\xff\xda"):
             raise DataError("the JPEG is cut: it has no end marker")
-        image.load()
-        return converted(image, mode)
+        return converted(image if shrink == 1 else image.reduce(shrink), mode)
 
 
 def converted(image: Image, mode: str) -> Array:
-    """A Pillow image's pixels in one of our modes. "raw" keeps stored values, such as palette ids."""
+    """A Pillow image's pixels in one of our modes."""
     from PIL.Image import fromarray
 
-    is_wide = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-    if (
-        mode == "raw"
-        or (mode == "F" and image.mode in ("F", "I"))
-        or (is_wide and mode in ("I;16", "F"))
-    ):
+    is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    if (is_16_bit and mode in ("I;16", "F")) or (image.mode in ("I", "F") and mode == "F"):
         return np.asarray(image)
-    if is_wide:
+    if is_16_bit:
         image = fromarray((np.asarray(image) >> 8).astype(np.uint8))  # `convert` would clip
     elif image.mode in ("I", "F"):
         remedy = 'Pass mode="F" to get its values as they are.'
@@ -63,24 +58,23 @@ def converted(image: Image, mode: str) -> Array:
     elif image.mode == "LAB" or (image.mode == "P" and "transparency" in image.info):
         image = image.convert("RGBA")
     if mode == "I;16":
-        return np.asarray(image.convert("L")) * np.uint16(257)
+        return np.asarray(np.asarray(image.convert("L")) * np.uint16(257))
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[Image]:
-    from PIL import Image as pil
+def _opened(data: bytes, path: str | None) -> Iterator[Image]:
+    import PIL.Image
 
-    pil.init()
+    PIL.Image.init()
+    formats = [name for name in _FORMATS if name in PIL.Image.OPEN]
     try:
-        with pil.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in pil.OPEN]) as image:
+        with PIL.Image.open(io.BytesIO(data), formats=formats) as image:
             yield image
-    except pil.UnidentifiedImageError:
-        start = f"it starts with {data[:12]!r}" if data else "it is empty"
-        raise DataError(
-            f"not an image of a known format, or its header is damaged: {start}"
-        ) from None
-    except DataError:
-        raise
+    except PIL.UnidentifiedImageError:
+        cause = f"not an image, or its header is damaged: it starts with {data[:12]!r}"
+        raise DataError(cause if data else "not an image: it is empty", path) from None
+    except DataError as error:
+        raise DataError(error.cause, path, remedy=error.remedy) from error.__cause__
     except Exception as error:  # Pillow's plugins raise many kinds
-        raise DataError(f"the image is cut or damaged ({error})") from error
+        raise DataError(f"the image is cut or damaged ({error})", path) from error

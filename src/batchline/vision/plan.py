@@ -2,34 +2,35 @@
 
 Along each axis a plan takes `EXTENT` source pixels from `ORIGIN` on, resizes them to `SCALED`,
 keeps `SIZE` of those from `START` on, and may reverse them. It needs both windows: a filter must
-not reach outside an earlier crop, and a later crop does not fall on whole source pixels.
+not reach outside an earlier crop, and a later crop does not fall on whole source pixels. `SHRINK`
+is the factor by which the decoder has already reduced the source.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
+from batchline.columns import Array
 from batchline.rng import Rows
 
-ORIGIN, EXTENT, SCALED, START, SIZE, FLIPPED, FILTER = range(7)
+ORIGIN, EXTENT, SCALED, START, SIZE, FLIPPED, FILTER, SHRINK = range(8)
 Y, X = range(2)
 
-# All but the last follow Pillow, which rounds to whole levels after each axis.
-NEAREST, BILINEAR, BICUBIC, LANCZOS, ALIASED = range(5)
+NEAREST, BILINEAR, BICUBIC, LANCZOS, ALIASED = range(5)  # Pillow's, then TensorFlow's bilinear
 FILTERS = {"nearest": NEAREST, "bilinear": BILINEAR, "bicubic": BICUBIC, "lanczos": LANCZOS}
 
 
 def unchanged(sizes: Rows) -> Rows:
     """The plan that copies pictures of these [rows, 2] sizes."""
-    plan = np.zeros((len(sizes), 2, 7), np.int64)
+    plan = np.zeros((len(sizes), 2, 8), np.int64)
     plan[..., EXTENT] = plan[..., SCALED] = plan[..., SIZE] = sizes
+    plan[..., SHRINK] = 1
     return plan
 
 
-def is_resized(plan: Rows) -> Rows:
+def is_resized(plan: Rows) -> Array:
     """For each row, whether its pixels must be made before it can be resized."""
-    resized: Rows = (plan[..., SCALED] != plan[..., EXTENT]).any(axis=1)
-    return resized
+    return np.asarray((plan[..., SCALED] != plan[..., EXTENT]).any(axis=1))
 
 
 def resized(plan: Rows, sizes: Rows, filter: int) -> Rows:
@@ -49,7 +50,29 @@ def cropped(plan: Rows, starts: Rows, sizes: Rows) -> Rows:
     return new
 
 
-def mirrored(plan: Rows, axis: int, where: Rows) -> Rows:
+def mirrored(plan: Rows, axis: int, where: Array) -> Rows:
     new = plan.copy()
     new[:, axis, FLIPPED] ^= where
     return new
+
+
+def overshoots(plan: Rows) -> Array:
+    """For each row, whether its filter can leave the range of levels."""
+    return np.asarray((plan[:, X, FILTER] == BICUBIC) | (plan[:, X, FILTER] == LANCZOS))
+
+
+def passes(plan: Rows) -> tuple[Rows, Rows]:
+    """Two plans in turn, of which the first resizes one axis of the rows that overshoot.
+
+    Pillow clips between the axes, so with such filters their order shows by up to 20 levels. It
+    starts with y where that loses more than twice the pixels that x does.
+    """
+    loss = plan[..., EXTENT] - plan[..., SCALED]
+    y_first = loss[:, Y] > np.maximum(2 * loss[:, X], 0)
+    is_first = (np.stack([y_first, ~y_first], axis=1) & overshoots(plan)[:, None])[..., None]
+    origins, shrinks = plan[..., ORIGIN] // plan[..., SHRINK], plan[..., SHRINK]
+    copy = unchanged(-(-(plan[..., ORIGIN] + plan[..., EXTENT]) // shrinks) - origins)
+    copy[..., ORIGIN] = origins
+    rest = plan.copy()
+    rest[..., ORIGIN] %= shrinks
+    return np.where(is_first, plan, copy), np.where(is_first, unchanged(plan[..., SIZE]), rest)

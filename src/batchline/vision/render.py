@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,14 +13,11 @@ from batchline import workspace
 from batchline.columns import Array, Dense
 from batchline.rng import Rows
 from batchline.vision import plan as p
-from batchline.vision.pictures import Encoded, Picture, put
+from batchline.vision.pictures import Encoded, Picture, staged_dtype
 
-_STAGING_BYTES = 640 << 10  # decoded pixels should still be in the core's cache for the kernel
-_KERNEL_DTYPES = {
-    np.dtype(np.uint8): np.uint8,
-    np.dtype(np.float32): np.float32,
-    np.dtype(np.float16): np.uint16,
-}
+_STAGING_BYTES = 1 << 20  # decoded pixels should still be in the core's cache for the kernel
+_KERNEL_DTYPES = {"B": np.uint8, "f": np.float32, "e": np.uint16}  # numba has no float16
+_SHRINKS = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])  # the most that each ratio of sizes allows
 
 
 @dataclass(frozen=True)
@@ -44,87 +41,104 @@ class Format:
 
 def render(pictures: Sequence[Picture], plan: Rows, format: Format, out: Array, fill: Any) -> None:
     """Carry out the plans of loaded pictures into `out`, which `fill` pads."""
-    from batchline.vision.resample import SLACK, resample
+    channels = 1 if format.layout == "HW" else out.shape[format.layout.index("C") + 1]
+    if out.dtype.char in _KERNEL_DTYPES and out.flags.c_contiguous and channels == format.channels:
+        return _render(pictures, plan.copy(), format, out, fill)
+    exact = np.empty((len(out), *format.shapes(plan[..., p.SIZE]).max(axis=0)), np.float32)
+    _render(pictures, plan.copy(), format, exact, fill)
+    return Dense(exact).write(out, fill)
 
-    channels = format.channels
-    channel_axis = {"CHW": 1, "HWC": 3, "HW": None}[format.layout]
-    has_more_channels = channel_axis is not None and out.shape[channel_axis] > channels
-    if out.dtype not in _KERNEL_DTYPES or not out.flags.c_contiguous or has_more_channels:
-        exact = np.empty((len(out), *format.shapes(plan[..., p.SIZE]).max(axis=0)), np.float32)
-        render(pictures, plan, format, exact, fill)
-        Dense(exact).write(out, fill)
-        return
 
-    planes, rows = (channels, out.shape[2]) if format.layout == "CHW" else (1, out.shape[1])
-    shape = (planes, rows, out[0].size // (planes * rows), channels)
-    tone = _tone(format, planes, shape[2])
-    limits = np.iinfo(format.stored) if format.stored.kind in "iu" else None
-    low, high = (float(limits.min), float(limits.max)) if limits else (0.0, 0.0)
-    levels = (low, high, 1 / high if format.mean else 0.0, float(fill))
-    flat = out.reshape(len(out), -1).view(_KERNEL_DTYPES[out.dtype])
-    plan = np.ascontiguousarray(plan)
-
-    staged_dtype = np.dtype(np.uint8 if format.stored == np.uint8 else np.float32)
-    itemsize = staged_dtype.itemsize
-    sizes = [h * w * c * itemsize for h, w, c in (picture.shape for picture in pictures)]
-    capacity = max(*sizes, min(sum(sizes), _STAGING_BYTES))
-    staging = workspace.empty((capacity + SLACK,), np.uint8)
-    pixels = staging.view(staged_dtype)
+def _render(pictures: Sequence[Picture], plan: Rows, format: Format, out: Array, fill: Any) -> None:
+    sizes = np.array([picture.shape for picture in pictures], np.int64).reshape(-1, 3)
+    is_draft = [type(picture) is Encoded and picture.is_draft for picture in pictures]
+    if any(is_draft):
+        plan[..., p.SHRINK] = shrinks = _draft_shrinks(plan, np.array(is_draft))[:, None]
+        sizes[:, :2] = -(-sizes[:, :2] // shrinks)
     bottoms = (plan[:, p.Y, p.ORIGIN] + plan[:, p.Y, p.EXTENT]).tolist()
-    shrinks = _shrinks(plan).tolist()
+    jobs = list(zip(pictures, bottoms, plan[:, p.Y, p.SHRINK].tolist(), strict=True))
 
-    first = 0
+    counts = sizes.prod(axis=1)
+    starts = np.concatenate([[0], counts.cumsum()])
+    dtype = staged_dtype(format.stored)
+    capacity = max(int(counts.max()), min(int(starts[-1]), _STAGING_BYTES // dtype.itemsize))
+    staging = _staging(capacity, dtype)
+    places = np.stack([starts[:-1], sizes[:, 1]], axis=1)
+    stops = (starts.searchsorted(starts + capacity, "right") - 1).tolist()
+    resample = (_in_two_passes if p.overshoots(plan).any() else _in_one_pass)(format, out, fill)
+
+    first, offsets = 0, starts.tolist()
     while first < len(pictures):
-        staged, used = [], 0
+        workspace.checkpoint()
+        part, base = slice(first, stops[first]), offsets[first]
         with workspace.stage("decode"):
-            for i in range(first, len(pictures)):
-                if used + sizes[i] > capacity:
-                    break
-                picture, shrink = pictures[i], 1
+            for (picture, bottom, shrink), start in zip(jobs[part], offsets[part], strict=True):
                 if isinstance(picture, Encoded):
-                    workspace.checkpoint()
-                    shrink = shrinks[i] if picture.decoding.draft else 1
-                    shrink = picture.decode(staging[used:], bottoms[i], shrink)
+                    picture.decode(staging[start - base :], bottom, shrink)
                 else:
-                    put(picture, staging[used:])
-                staged.append((used // itemsize, -(-picture.shape[1] // shrink), shrink))
-                used += (
-                    sizes[i]
-                    if shrink == 1
-                    else -(-picture.shape[0] // shrink) * staged[-1][1] * channels
-                )
-        part = slice(first, first + len(staged))
+                    np.ndarray(picture.shape, dtype, staging[start - base :])[...] = picture
         with workspace.stage("resample"):
-            resample(
-                pixels,
-                np.array(staged, np.int64),
-                plan[part],
-                tone,
-                flat[part].ravel(),
-                shape,
-                levels,
-            )
+            resample(staging, places[part] - (base, 0), plan[part], part)
         first = part.stop
 
 
-def _shrinks(plan: Rows) -> Rows:
+_Resample = Callable[[Array, Rows, Rows, slice], None]  # pixels, places, plans, rows of `out`
+
+
+def _in_one_pass(format: Format, out: Array, fill: Any) -> _Resample:
+    from batchline.vision.resample import resample
+
+    planes, rows = (format.channels, out.shape[2]) if format.layout == "CHW" else (1, out.shape[1])
+    columns = out[0].size // (planes * rows)
+    shape, (tone, levels) = (planes, rows, columns, format.channels), _tone(format, planes, columns)
+    flat = out.reshape(len(out), -1).view(_KERNEL_DTYPES[out.dtype.char])
+    return lambda pixels, places, plans, part: resample(
+        pixels, places, plans, tone, flat[part].ravel(), shape, (*levels, float(fill))
+    )
+
+
+def _in_two_passes(format: Format, out: Array, fill: Any) -> _Resample:
+    finish = _in_one_pass(format, out, fill)
+
+    def resample(pixels: Array, places: Rows, plans: Rows, part: slice) -> None:
+        for row, place, first, second in zip(
+            range(part.start, part.stop), places, *p.passes(plans), strict=True
+        ):
+            height, width = first[:, p.SIZE].tolist()
+            count = height * width * format.channels
+            between = _staging(count, pixels.dtype)
+            levels = Format(format.channels, format.stored, pixels.dtype)
+            start = _in_one_pass(levels, between[:count].reshape(1, height, -1), 0)
+            start(pixels, place[None], first[None], slice(1))
+            finish(between, np.array([[0, width]], np.int64), second[None], slice(row, row + 1))
+
+    return resample
+
+
+def _staging(count: int, dtype: np.dtype[Any]) -> Array:
+    from batchline.vision.resample import SLACK
+
+    return workspace.empty((count + SLACK,), dtype)
+
+
+def _draft_shrinks(plan: Rows, is_draft: Array) -> Rows:
     """How far each picture may be reduced while decoding, and still not have to be enlarged."""
     ratios = (plan[..., p.EXTENT] // plan[..., p.SCALED]).min(axis=1)
     # The decoder is asked for a size, and for tiny pictures several factors give the same one.
     is_large = plan[..., p.EXTENT].min(axis=1) >= 16
-    shrinks: Rows = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])[np.minimum(ratios, 8) * is_large]
+    shrinks: Rows = _SHRINKS[np.minimum(ratios, 8) * (is_draft & is_large)]
     return shrinks
 
 
-@functools.lru_cache(maxsize=32)
-def _tone(format: Format, planes: int, columns: int) -> Array:
-    """The mean and std of each column of each plane."""
+@functools.lru_cache(maxsize=64)
+def _tone(format: Format, planes: int, columns: int) -> tuple[Array, tuple[float, float, float]]:
+    """The kernel's `tone`, and its `levels` but for the fill."""
     from batchline.vision.simd import LANES
 
-    per_channel = np.array(
-        [format.mean or [0] * format.channels, format.std or [1] * format.channels], np.float32
-    )
+    mean, std = format.mean or [0] * format.channels, format.std or [1] * format.channels
+    per_channel = np.array([mean, np.reciprocal(std, dtype=float)], np.float32)
     repeats = (columns + LANES) * planes // format.channels + 1
-    return np.ascontiguousarray(
-        np.tile(per_channel.reshape(2, planes, -1), repeats)[..., : columns + LANES]
-    )
+    tone = np.tile(per_channel.reshape(2, planes, -1), repeats)[..., : columns + LANES].copy()
+    limits = np.iinfo(format.stored) if format.stored.kind in "iu" else None
+    low, high = (float(limits.min), float(limits.max)) if limits else (0.0, 0.0)
+    return tone, (low, high, 1 / high if format.mean else 0.0)

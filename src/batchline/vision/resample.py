@@ -1,8 +1,7 @@
 """The kernel that crops, resizes, flips, normalises, lays out and pads straight into a batch.
 
-It filters along x and then along y, as Pillow and TensorFlow do. Vectors can only blend whole rows,
-so it transposes a strip of 16 source rows, blends its columns, and transposes the result into a
-ring of the latest rows. An output row is blended from the ring as soon as its taps are there.
+Vectors can only blend whole rows. So for each band of 16 output rows it blends source rows,
+transposes the band, blends again what were its columns, and transposes back.
 """
 
 from __future__ import annotations
@@ -15,21 +14,11 @@ from numpy.typing import NDArray
 
 from batchline.jit import helper, kernel
 from batchline.vision import plan as p
-from batchline.vision.simd import (
-    LANES,
-    TILE,
-    load,
-    multiply_add,
-    normalized,
-    rounded,
-    splat,
-    store,
-    transpose,
-)
+from batchline.vision.simd import LANES, TILE, blend, load, normalized, rounded, splat, store, turn
 
 Array = NDArray[Any]
 
-SLACK = 64  # bytes that must follow the last picture: tiles read past the end of a row
+SLACK = LANES  # elements that must follow the last picture: vectors read past the end of a row
 _REACH = (0.5, 1.0, 2.0, 3.0, 1.0)  # of each filter, in output pixels
 
 
@@ -47,85 +36,64 @@ def resample(
 
     Args:
         pixels: Flat uint8 or float32 [H, W, C] pictures.
-        pictures: For each, its start in `pixels`, its width, and the factor it was shrunk by.
-        tone: float32 [2, planes, columns + LANES]: the mean and std of each column of `out`.
+        pictures: For each, its start in `pixels` and its width.
+        tone: float32 [2, planes, columns + LANES]: the mean and 1/std of each column of `out`.
         out: Flat [pictures, planes, rows, columns]: uint8, float32, or float16 seen as uint16.
         shape: planes, rows, columns, and the pictures' channels. CHW has a plane per channel, and
             HWC one plane with W * C columns.
-        levels: The lowest and highest source level (equal for floats, which are not rounded), the
-            factor that brings levels to [0, 1], and the value to pad with.
+        levels: The lowest and highest level (equal for floats, which are not rounded), the factor
+            that brings levels to [0, 1] (0 to leave them), and the value to pad with.
     """
     planes, rows, columns, channels = shape
     low, high, scale = np.float32(levels[0]), np.float32(levels[1]), np.float32(levels[2])
-    fill, is_normalized = splat(np.float32(levels[3])), levels[2] != 0
-    means, stds, tone_pitch = tone[0].ravel(), tone[1].ravel(), tone.shape[2]
-    source_tile = 64 // pixels.itemsize
+    fill, tones, pixel = splat(np.float32(levels[3])), tone.ravel(), channels * TILE
+    block = _scratch(TILE * LANES)
 
     for i in range(len(plans)):
-        start, source_width, shrink = pictures[i, 0], pictures[i, 1], pictures[i, 2]
-        tops, y_weights = _taps(plans[i, p.Y], shrink)
-        lefts, x_weights = _taps(plans[i, p.X], shrink)
-        height, width = len(tops), len(lefts)
-        is_rounded = low < high and plans[i, p.X, p.FILTER] != p.ALIASED
-        is_level = is_rounded or (low < high and not is_normalized)
-
-        step = source_width * channels
+        if i == 0 or not _have_equal_taps(plans, i - 1, i):
+            tops, y_weights = _taps(plans[i, p.Y])
+            lefts, x_weights = _taps(plans[i, p.X])
+        height, width, step = len(tops), len(lefts), pictures[i, 1] * channels
+        is_rounded = low < high and not (scale and plans[i, p.X, p.FILTER] == p.ALIASED)
         span = (lefts[-1] + x_weights.shape[1] - lefts[0]) * channels
         run = width * channels // planes
-        pitch = -(-run // LANES) * LANES + TILE  # not a power of two, which caches handle badly
-        ring_rows = 2 * TILE
-        while ring_rows < TILE + y_weights.shape[1]:
-            ring_rows *= 2
-        strip = _scratch((span + 64) * TILE + LANES)
-        narrow = _scratch((run + TILE) * planes * TILE + LANES)
-        ring = _scratch(ring_rows * planes * pitch)
+        wide = _scratch((span + LANES) * TILE + LANES)  # [source column, channel, row of the band]
+        narrow = _scratch(
+            (run + LANES) * planes * TILE
+        )  # [output column, channel, row of the band]
 
-        y, bottom = 0, tops[-1] + y_weights.shape[1]
-        for top in range(tops[0], bottom, TILE):
-            at = start + top * step + lefts[0] * channels
-            for j in range(0, span, source_tile):
-                transpose(pixels, at + j, step, bottom - top, strip, j * TILE, TILE)
+        for top in range(0, height, TILE):
+            band = min(TILE, height - top)
+            for j in range(0, span, LANES):
+                for y in range(band):
+                    tap = height - 1 - top - y if plans[i, p.Y, p.FLIPPED] else top + y
+                    at = pictures[i, 0] + tops[tap] * step + lefts[0] * channels + j
+                    store(block, y * LANES, blend(pixels, at, step, y_weights, tap), LANES)
+                for k in range(0, min(LANES, span - j), TILE):
+                    turn(block, k, LANES, wide, (j + k) * TILE, TILE)
 
-            pixel = channels * TILE
             for x in range(width):
                 tap = width - 1 - x if plans[i, p.X, p.FLIPPED] else x
                 for j in range(0, pixel, LANES):
                     at = (lefts[tap] - lefts[0]) * pixel + j
-                    total = splat(np.float32(0))
-                    for k in range(x_weights.shape[1]):
-                        weight = splat(x_weights[np.uintp(tap), np.uintp(k)])
-                        total = multiply_add(load(strip, at + k * pixel), weight, total)
-                    if is_rounded:
-                        total = rounded(total, low, high)
-                    store(narrow, x * pixel + j, total, LANES)
+                    store(narrow, x * pixel + j, blend(wide, at, pixel, x_weights, tap), LANES)
 
             for plane in range(planes):
-                to = (((top - tops[0]) & (ring_rows - 1)) * planes + plane) * pitch
-                for j in range(0, run, TILE):
-                    at = (j * planes + plane) * TILE
-                    transpose(narrow, at, planes * TILE, TILE, ring, to + j, planes * pitch)
-
-            while y < height and tops[y] + y_weights.shape[1] <= top + TILE:
-                row = height - 1 - y if plans[i, p.Y, p.FLIPPED] else y
-                for plane in range(planes):
-                    to = ((i * planes + plane) * rows + row) * columns
-                    for j in range(0, run, LANES):
-                        total = splat(np.float32(0))
-                        for k in range(y_weights.shape[1]):
-                            at = (
-                                ((tops[y] - tops[0] + k) & (ring_rows - 1)) * planes + plane
-                            ) * pitch
-                            weight = splat(y_weights[np.uintp(y), np.uintp(k)])
-                            total = multiply_add(load(ring, at + j), weight, total)
-                        if is_level:
-                            total = rounded(total, low, high)
-                        if is_normalized:
-                            at = plane * tone_pitch + j
-                            total = normalized(total, scale, load(means, at), load(stds, at))
-                        store(out, to + j, total, run - j)
+                first = ((i * planes + plane) * rows + top) * columns
+                for j in range(0, run, LANES):
+                    for k in range(0, min(LANES, run - j), TILE):
+                        at = ((j + k) * planes + plane) * TILE
+                        turn(narrow, at, planes * TILE, block, k, LANES)
+                    mean = load(tones, plane * tone.shape[2] + j)
+                    gain = load(tones, (planes + plane) * tone.shape[2] + j)
+                    for y in range(band):
+                        values = load(block, y * LANES)
+                        values = rounded(values, low, high) if is_rounded else values
+                        values = normalized(values, scale, mean, gain) if scale else values
+                        store(out, first + y * columns + j, values, run - j)
+                for y in range(band if run < columns else 0):
                     for j in range(run, columns, LANES):
-                        store(out, to + j, fill, columns - j)
-                y += 1
+                        store(out, first + y * columns + j, fill, columns - j)
 
         for plane in range(i * planes, (i + 1) * planes):
             end = (plane + 1) * rows * columns
@@ -141,9 +109,19 @@ def _scratch(size: int) -> Array:
 
 
 @helper
-def _taps(axis: Array, shrink: int) -> tuple[Array, Array]:
+def _have_equal_taps(plans: Array, a: int, b: int) -> bool:
+    for axis in range(2):
+        for field in range(plans.shape[2]):
+            if field != p.FLIPPED and plans[a, axis, field] != plans[b, axis, field]:
+                return False
+    return True
+
+
+@helper
+def _taps(axis: Array) -> tuple[Array, Array]:
     """For each output position of an axis's plan: its first source position, and its weights."""
     origin, extent, scaled, start = axis[p.ORIGIN], axis[p.EXTENT], axis[p.SCALED], axis[p.START]
+    shrink = axis[p.SHRINK]
     first = origin // shrink
     length = -(-(origin + extent) // shrink) - first
     scale = extent / shrink / scaled

@@ -1,7 +1,7 @@
 """A vector of 64 floats for kernels, which LLVM maps to whatever registers the CPU has.
 
-numba vectorises only long loops, and a filter's loops are a few taps long. Arrays here are flat,
-and indexes count elements. With NUMBA_BOUNDSCHECK=1 every access is checked.
+numba vectorises only long loops, and a filter's loops are a few taps long. Indexes here count the
+elements of contiguous arrays. With NUMBA_BOUNDSCHECK=1 every access is checked.
 """
 
 from __future__ import annotations
@@ -35,25 +35,50 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 _VECTOR = _Vector()
 
 
+class _Array:
+    """An array argument, while its instruction is being emitted."""
+
+    def __init__(self, context: Any, code: Any, kind: Any, value: Any) -> None:
+        self.dtype = kind.dtype
+        self.fields = context.make_array(kind)(context, code, value)
+        self._context, self._code = context, code
+
+    def pointer(self, at: Any, count: Any, to: Any) -> Any:
+        """A pointer of another type to `count` elements."""
+        code = self._code
+        if self._context.enable_boundscheck:
+            count = at.type(count) if isinstance(count, int) else count
+            for index in at, code.add(at, code.sub(count, at.type(1))):
+                cgutils.do_boundscheck(self._context, code, index, self.fields.nitems)
+        return code.bitcast(code.gep(self.fields.data, [at]), to.as_pointer())
+
+    def floats(self, at: Any, count: int) -> Any:
+        """A vector of `count` elements, which are uint8 or float32."""
+        stored = ir.VectorType(self._context.get_data_type(self.dtype), count)
+        vector = self._code.load(self.pointer(at, count, stored), align=1)
+        if self.dtype == types.uint8:
+            return self._code.uitofp(vector, ir.VectorType(ir.FloatType(), count))
+        return vector
+
+
 def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
     """Make `emit(code, *arguments)` callable from kernels. Integers arrive as intp."""
 
     def define(emit: Callable[..., Any]) -> Any:
         def typed(context: Any, *given: Any) -> Any:
-            wanted = [types.intp if isinstance(kind, types.Integer) else kind for kind in given]
+            kinds = [types.intp if isinstance(kind, types.Integer) else kind for kind in given]
 
-            def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                arguments = [
-                    _Array(context, builder, kind, value)
-                    if isinstance(kind, types.Array)
-                    else value
-                    for kind, value in zip(
-                        wanted, cgutils.unpack_tuple(builder, values[0]), strict=True
-                    )
-                ]
-                return emit(builder, *arguments)
+            def generate(context: Any, code: Any, signature: Any, packed: Any) -> Any:
+                values = zip(kinds, cgutils.unpack_tuple(code, packed[0]), strict=True)
+                return emit(
+                    code,
+                    *(
+                        _Array(context, code, k, v) if isinstance(k, types.Array) else v
+                        for k, v in values
+                    ),
+                )
 
-            return result(types.StarArgTuple(wanted)), generate
+            return result(types.StarArgTuple(kinds)), generate
 
         typed.__name__ = emit.__name__
         return intrinsic(typed)
@@ -61,25 +86,10 @@ def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
     return define
 
 
-class _Array:
-    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        self.dtype = kind.dtype
-        self._context, self._builder = context, builder
-        self._fields = context.make_array(kind)(context, builder, value)
-
-    def pointer(self, at: Any, count: Any, to: Any) -> Any:
-        """A pointer of another type to `count` elements."""
-        builder = self._builder
-        if self._context.enable_boundscheck:
-            count = at.type(count) if isinstance(count, int) else count
-            for index in at, builder.add(at, builder.sub(count, at.type(1))):
-                cgutils.do_boundscheck(self._context, builder, index, self._fields.nitems)
-        return builder.bitcast(builder.gep(self._fields.data, [at]), to.as_pointer())
-
-
-def _call(code: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return code.call(cgutils.get_or_insert_function(code.module, signature, name), arguments)
+def _call(code: Any, name: str, *vectors: Any) -> Any:
+    signature = ir.FunctionType(_FLOATS, [_FLOATS] * len(vectors))
+    function = cgutils.get_or_insert_function(code.module, signature, f"llvm.{name}.v{LANES}f32")
+    return code.call(function, vectors)
 
 
 def _shuffled(code: Any, first: Any, second: Any, lanes: list[int]) -> Any:
@@ -99,7 +109,7 @@ def splat(code: Any, value: Any) -> Any:
 
 @_instruction(_VECTOR)
 def load(code: Any, array: _Array, at: Any) -> Any:
-    return code.load(array.pointer(at, LANES, _FLOATS), align=4)
+    return array.floats(at, LANES)
 
 
 @_instruction(types.void)
@@ -123,56 +133,47 @@ def store(code: Any, array: _Array, at: Any, vector: Any, count: Any) -> None:
 
 
 @_instruction(_VECTOR)
-def multiply_add(code: Any, a: Any, b: Any, c: Any) -> Any:
-    return _call(code, f"llvm.fmuladd.v{LANES}f32", _FLOATS, a, b, c)
+def blend(code: Any, array: _Array, at: Any, step: Any, weights: _Array, row: Any) -> Any:
+    """The sum over k of `weights[row, k] * load(array, at + k * step)`."""
+    taps = code.extract_value(weights.fields.shape, 1)
+    total = cgutils.alloca_once_value(code, _FLOATS(None))
+    with cgutils.for_range(code, taps) as loop:
+        weight = weights.pointer(code.add(code.mul(row, taps), loop.index), 1, ir.FloatType())
+        values = array.floats(code.add(at, code.mul(loop.index, step)), LANES)
+        weight = _repeated(code, code.load(weight))
+        code.store(_call(code, "fmuladd", values, weight, code.load(total)), total)
+    return code.load(total)
 
 
 @_instruction(_VECTOR)
 def rounded(code: Any, vector: Any, low: Any, high: Any) -> Any:
     """Round halves up, and clip to [low, high]."""
-    halves = ir.Constant(_FLOATS, [0.5] * LANES)
-    vector = _call(code, f"llvm.floor.v{LANES}f32", _FLOATS, code.fadd(vector, halves))
+    vector = _call(code, "floor", code.fadd(vector, _FLOATS([0.5] * LANES)))
     for comparison, bound in (">", _repeated(code, low)), ("<", _repeated(code, high)):
         vector = code.select(code.fcmp_ordered(comparison, vector, bound), vector, bound)
     return vector
 
 
-@_instruction(types.void)
-def transpose(
-    code: Any, source: _Array, at: Any, step: Any, rows: Any, target: _Array, to: Any, to_step: Any
-) -> None:
-    """Turn 16 rows of 64 bytes into float32 rows of 16: 16 rows from floats, and 64 from uint8.
+@_instruction(_VECTOR)
+def normalized(code: Any, vector: Any, scale: Any, mean: Any, gain: Any) -> Any:
+    """(vector * scale - mean) * gain. Fused into one step, 255 would come out above 1."""
+    return code.fmul(code.fsub(code.fmul(vector, _repeated(code, scale)), mean), gain)
 
-    Source rows lie `step` apart; past the first `rows`, the last one is repeated.
-    """
-    words, floats = ir.VectorType(_I32, TILE), ir.VectorType(ir.FloatType(), TILE)
-    per_word = 32 // source.dtype.bitwidth
-    last, tile = code.sub(rows, at.type(1)), []
-    for row in map(at.type, range(TILE)):
-        offset = code.mul(code.select(code.icmp_signed("<", row, last), row, last), step)
-        pointer = source.pointer(code.add(at, offset), TILE * per_word, words)
-        tile.append(code.load(pointer, align=1))
+
+@_instruction(types.void)
+def turn(
+    code: Any, source: _Array, at: Any, step: Any, target: _Array, to: Any, to_step: Any
+) -> None:
+    """Transpose a tile of 16 by 16 floats, whose rows lie `step` apart, and then `to_step`."""
+    offsets = [at.type(row) for row in range(TILE)]
+    tile = [source.floats(code.add(at, code.mul(row, step)), TILE) for row in offsets]
     for size in 1, 2, 4, 8:  # swap ever larger blocks across the diagonal
         upper = [i + (TILE - size if i & size else 0) for i in range(TILE)]
         lower = [i + size for i in upper]
         for row in (row for row in range(TILE) if not row & size):
             pair = tile[row], tile[row + size]
-            tile[row], tile[row + size] = (
-                _shuffled(code, *pair, upper),
-                _shuffled(code, *pair, lower),
-            )
-    for row in range(TILE * per_word):
-        vector = tile[row // per_word]
-        if per_word == 1:
-            vector = code.bitcast(vector, floats)
-        else:
-            vector = code.lshr(vector, words([8 * (row % per_word)] * TILE))
-            vector = code.sitofp(code.and_(vector, words([255] * TILE)), floats)
-        pointer = target.pointer(code.add(to, code.mul(at.type(row), to_step)), TILE, floats)
+            tile[row] = _shuffled(code, *pair, upper)
+            tile[row + size] = _shuffled(code, *pair, lower)
+    for row, vector in zip(offsets, tile, strict=True):
+        pointer = target.pointer(code.add(to, code.mul(row, to_step)), TILE, vector.type)
         code.store(vector, pointer, align=4)
-
-
-@_instruction(_VECTOR)
-def normalized(code: Any, vector: Any, scale: Any, mean: Any, std: Any) -> Any:
-    """(vector * scale - mean) / std, with each step rounded as the frameworks round it."""
-    return code.fdiv(code.fsub(code.fmul(vector, _repeated(code, scale)), mean), std)

@@ -1,0 +1,51 @@
+"""Time one loader in this process: samples per second, first batch, and memory."""
+
+import time
+from contextlib import suppress
+
+import psutil
+
+WARM_UP_SECONDS = 1.5
+
+
+def measure(make_loader, workload, seconds):
+    """Count batches for a while, after warming up. The turn of an epoch is inside the timing."""
+    started = time.perf_counter()
+    batches = forever(make_loader())
+    next(batches)
+    first = time.perf_counter() - started
+    step = getattr(workload, "training_step", lambda: None)
+    rate(batches, step, getattr(workload, "WARM_UP_SECONDS", WARM_UP_SECONDS))
+    samples_per_s = rate(batches, step, seconds) * workload.BATCH_SIZE
+    me = psutil.Process()
+    memory = sum(map(owned_bytes, [me, *me.children(recursive=True)]))
+    return {"samples_per_s": samples_per_s, "first_batch_s": first, "memory_mb": memory >> 20}
+
+
+def forever(loader):
+    while True:
+        yield from loader
+
+
+def rate(batches, step, seconds):
+    count, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < seconds:
+        next(batches)
+        step()
+        count += 1
+    return count / elapsed
+
+
+def owned_bytes(process):
+    """Anonymous and shared memory. Mapped files are the system's page cache, and do not count."""
+    if not psutil.LINUX:
+        return process.memory_info().rss
+    with open(f"/proc/{process.pid}/smaps_rollup") as rollup:
+        rows = [line.split() for line in rollup]
+    return 1024 * sum(int(row[1]) for row in rows if row[0] in ("Pss_Anon:", "Pss_Shmem:"))
+
+
+def stop_children():
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
