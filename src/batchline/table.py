@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from batchline import checks, columns, tree
 from batchline.columns import Column, Objects
 from batchline.rng import Rows
 from batchline.tree import ABSENT, BARE, Form, Key
+
+
+class Declaration(Protocol):
+    """A fact about a field, which may name other fields."""
+
+    def renamed(self, names: Mapping[Key, Key]) -> Declaration:
+        """The same fact, given the new name of each field that remains."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +30,13 @@ class Table:
         slots: For each row, its place among the rows that were asked for. Slots rise, and have
             gaps where rows were dropped.
         form: What a row is: a dict, a tuple (the keys count from 0) or a bare value.
+        declared: What ops have said about fields for later ops, such as that they hold boxes.
     """
 
     columns: Mapping[Key, Column]
     slots: Rows
     form: Form = dict
+    declared: Mapping[Key, Declaration] = field(default_factory=dict)
 
     @classmethod
     def of(cls, fields: Mapping[Any, Column]) -> Table:
@@ -53,6 +62,16 @@ class Table:
             return replace(self, columns={**self.columns, **changed})
         merged = {**self.columns, **changed}.values()
         return replace(self, columns=dict(enumerate(merged)), form=tuple)
+
+    def chosen(self, sources: Mapping[Key, Key], form: Form) -> Table:
+        """Only some fields, given as the old name of each new one."""
+        names = {old: new for new, old in sources.items()}
+        declared = {
+            new: self.declared[old].renamed(names)
+            for new, old in sources.items()
+            if old in self.declared
+        }
+        return Table({new: self[old] for new, old in sources.items()}, self.slots, form, declared)
 
     def take(self, rows: Rows | slice) -> Table:
         taken = {key: column.take(rows) for key, column in self.columns.items()}

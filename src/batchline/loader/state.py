@@ -37,9 +37,7 @@ def load(state: Any, run: Run, strict: bool) -> Cursor:
             f"This state lacks {checks.listed(missing)}. Pass the whole of Loader.state_dict()."
         )
     if checks.integer("The state's version", state["version"], 1) > VERSION:
-        raise UsageError(
-            f"This state has version {state['version']}. Upgrade batchline to load it."
-        )
+        raise UsageError(f"This state has version {state['version']}. Upgrade batchline for it.")
     epoch, position, rows = (
         checks.integer(f"The state's {key}", state[key]) for key in ("epoch", "position", "rows")
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from batchline import checks
 from batchline.errors import UsageError
@@ -28,10 +28,9 @@ class Select(Op):
         return tuple(range(len(self.fields))) if self.as_tuple else self.fields
 
     def apply(self, table: Table, draws: Draws) -> Table:
-        chosen = [table[field] for field in self.fields]
         if self.as_tuple or table.form is not dict:
-            return replace(table, columns=dict(enumerate(chosen)), form=tuple)
-        return replace(table, columns=dict(zip(self.fields, chosen, strict=True)))
+            return table.chosen(dict(enumerate(self.fields)), tuple)
+        return table.chosen({field: field for field in self.fields}, dict)
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,7 @@ class Rename(Op):
         return None if fields is None else tuple(self._sources(fields))
 
     def apply(self, table: Table, draws: Draws) -> Table:
-        renamed = {new: table[old] for new, old in self._sources(tuple(table.columns)).items()}
-        return replace(table, columns=renamed, form=dict)
+        return table.chosen(self._sources(tuple(table.columns)), dict)
 
     def _sources(self, fields: tuple[Key, ...]) -> dict[Key, Key]:
         """The old name of each field, by its new name and in the old order."""

@@ -133,7 +133,9 @@ class MapRows(Op):
         kept = np.array([i for i, result in enumerate(results) if result is not DROP], np.int64)
         rows = [results[i] for i in kept.tolist()]
         if not all(isinstance(row, Mapping) for row in rows):
-            return Table.from_rows(rows, table.slots[kept])
+            made_table = Table.from_rows(rows, table.slots[kept])
+            is_alike = made_table.form is table.form
+            return replace(made_table, declared=table.declared) if is_alike else made_table
         _, fields = tree.split([row._fields if type(row) is Row else row for row in rows])
         made = {key: _column(values, kept) for key, values in fields.items()} if rows else {}
         return replace(table, columns=made, slots=table.slots[kept], form=dict)
