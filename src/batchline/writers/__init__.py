@@ -1,0 +1,1 @@
+"""Writers: a Dataset into a file format, whole or not at all."""
