@@ -6,7 +6,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,6 +36,14 @@ def remembered(kind: str, key: str, compute: Callable[[], Stored]) -> Stored:
     with suppress(OSError), replacing(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
     return arrays
+
+
+def lock(entry: Path, timeout: float = -1) -> AbstractContextManager[Any]:
+    """The right to make an entry, which ends when its holder does. OSError after `timeout`."""
+    from filelock import FileLock
+
+    # Lock files cannot be removed safely, so entries share a few thousand of them.
+    return FileLock(cache_folder() / "locks" / entry.parent.name / entry.name[:3], timeout)
 
 
 @contextmanager

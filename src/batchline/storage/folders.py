@@ -10,13 +10,17 @@ import numpy as np
 from batchline.rng import Rows
 
 
+def is_hidden(name: str) -> bool:
+    return name[:1] == "." or name == "__MACOSX"
+
+
 def entries(folder: str) -> tuple[list[str], list[str]]:
     """The sorted names of a folder's files, and of its folders."""
     files: list[str] = []
     folders: list[str] = []
     with os.scandir(folder) as listing:
         for entry in listing:
-            if (name := entry.name)[0] != "." and name != "__MACOSX":
+            if not is_hidden(name := entry.name):
                 is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
                 (folders if is_folder else files).append(name)
     return sorted(files), sorted(folders)

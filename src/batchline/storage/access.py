@@ -1,0 +1,72 @@
+"""One way to measure, open and copy a file, whether it is local or remote."""
+
+from __future__ import annotations
+
+import shutil
+from typing import IO, NamedTuple, cast
+
+from batchline.digest import digest
+from batchline.errors import DataError
+from batchline.storage import files, remote
+from batchline.storage.unpacked import unpacked
+
+_FETCH_BYTES = 16 << 20  # what a dropped connection can cost
+
+
+class Stamp(NamedTuple):
+    """What changes when a file does. A remote file's `modified` is a hash of its version."""
+
+    size: int
+    modified: int
+    touched: int = 0  # catches edits that restore `modified`, but a chmod changes it too
+
+
+def stamp_of(path: str) -> Stamp:
+    if remote.is_url(path):
+        return Stamp(*remote.describe(path))
+    try:
+        return Stamp(*files.stamp(path))
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def require_unchanged(path: str, stamp: Stamp) -> None:
+    """Refuse a file that is no longer the one that was indexed."""
+    if stamp_of(path)[:2] != stamp[:2]:
+        remedy = "Open the dataset again, and leave its files alone while it is in use."
+        raise DataError("the file has changed since the dataset was opened", path, remedy=remedy)
+
+
+def open_file(path: str, stamp: Stamp | None = None) -> IO[bytes]:
+    """Open a file for seeks and reads. Each read of a remote one is a request, so read much."""
+    if remote.is_url(path):
+        return cast(IO[bytes], remote.RemoteFile(path, (stamp or stamp_of(path)).size))
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def local_copy(path: str, stamp: Stamp | None = None) -> str:
+    """A local file as it is, or a remote one's copy in the unpack area. Open it at once.
+
+    Given the file's `stamp`, a copy that is already there costs no request.
+    """
+    if not remote.is_url(path):
+        return path
+    known = stamp or stamp_of(path)
+
+    def fetch(out: IO[bytes]) -> None:
+        with open_file(path, known) as file:
+            shutil.copyfileobj(file, out, _FETCH_BYTES)
+        require_unchanged(path, known)
+
+    return str(unpacked(copy_key(path, known), fetch, path))
+
+
+def copy_key(path: str, stamp: Stamp) -> str:
+    return digest("copy", path, stamp)
+
+
+def unreadable(path: str, error: OSError) -> DataError:
+    return DataError(error.strerror or str(error), path)

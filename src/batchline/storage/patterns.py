@@ -1,0 +1,121 @@
+"""From what users name to a list of files: paths, folders, globs, brace ranges and URLs."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Set
+from pathlib import Path
+from typing import Any
+
+from batchline import checks
+from batchline.errors import UsageError, printable
+from batchline.storage import remote
+from batchline.storage.folders import is_hidden, walk
+
+Pattern = str | os.PathLike[str]
+Patterns = Pattern | Iterable[Pattern]
+
+_BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_SHARD_NUMBER = re.compile(r"-\d+(-of-\d+)?$")  # as in train.tfrecord-00003-of-00010
+
+
+def matching(patterns: Patterns, extensions: Collection[str] | None = None) -> list[str]:
+    """The absolute paths or URLs of the files meant, each once.
+
+    Patterns and brace ranges keep their order, and what a glob or a folder holds is sorted.
+
+    Args:
+        extensions: Which files a folder stands for, at any depth, as in ("tar", "tar.gz"). The
+            empty one takes numbered names without any, such as train-00003-of-00010. Files that
+            are named or globbed are all taken.
+    """
+    is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes)
+    given: list[Any] = list(patterns) if is_many else [patterns]  # type: ignore[arg-type]
+    if not given or not all(isinstance(p, str | os.PathLike) and p != "" for p in given):
+        raise UsageError(f"Expected a path or a pattern, or a list of them, not {patterns!r}.")
+    texts = [os.fspath(pattern) for pattern in given]
+    found: dict[str, None] = {}
+    for pattern in sorted(texts) if isinstance(patterns, Set) else texts:
+        for single in [pattern] if os.path.lexists(pattern) else _expanded(pattern):
+            find = _remote_files if remote.is_url(single) else _local_files
+            named, in_folders = find(single)
+            kept = [path for path in in_folders if _has_extension(path, extensions)]
+            if not named and not kept:
+                raise UsageError(_nothing_found(pattern, single, extensions if in_folders else ()))
+            found.update(dict.fromkeys(sorted(named + kept)))
+    return list(found)
+
+
+def _expanded(pattern: str) -> Iterator[str]:
+    """The pattern with each choice for its braces, as a shell would give them."""
+    if not (braces := _BRACES.search(pattern)):
+        yield pattern
+        return
+    first, last, choices = braces.groups()
+    if choices is not None:
+        options: Iterable[str] = choices.split(",")
+    else:
+        width = max(len(end) if end[0] == "0" else 0 for end in (first, last))
+        step = 1 if int(first) <= int(last) else -1
+        options = (str(n).zfill(width) for n in range(int(first), int(last) + step, step))
+    for option in options:
+        yield from _expanded(pattern[: braces.start()] + option + pattern[braces.end() :])
+
+
+def _local_files(pattern: str) -> tuple[list[str], list[str]]:
+    """The files that match, and those in the folders that match."""
+    path = Path(os.path.abspath(os.path.expanduser(pattern)))
+    # As far as the path exists it is meant literally, whatever brackets it has.
+    base = next((part for part in (path, *path.parents) if os.path.exists(part)), path)
+    matches = [str(path)] if base == path and os.path.exists(path) else []
+    if base != path:
+        names = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
+        matches = [str(base / name) for name in names if "__MACOSX" not in name]
+    folders = {match for match in matches if os.path.isdir(match)}
+    inside = [os.path.normpath(os.path.join(f, name)) for f in folders for name in walk(f, ".")]
+    return [match for match in matches if match not in folders], inside
+
+
+def _remote_files(url: str) -> tuple[list[str], list[str]]:
+    is_web = url.lower().startswith(("http://", "https://"))
+    if is_web and "*" not in url and not url.endswith("/"):
+        return [url], []  # a web server would send the whole file to say that it is no folder
+
+    def find(filesystem: Any, path: str) -> tuple[list[str], list[str]]:
+        def urls(paths: Iterable[str], literal: str) -> list[str]:
+            shown = (p for p in paths if not any(map(is_hidden, p[len(literal) :].split("/"))))
+            chained = "".join(url.partition("::")[1:])  # as in zip://*.tar::s3://bucket/a.zip
+            return [filesystem.unstrip_protocol(p) + chained for p in shown]
+
+        if not is_web and filesystem.isfile(path):
+            return [url], []
+        if glob.has_magic(path):
+            infos = filesystem.glob(path, detail=True)
+            literal = re.split(r"[*?\[]", path)[0]
+            return urls((p for p in infos if infos[p]["type"] != "directory"), literal), []
+        return [], urls(filesystem.find(path), path)
+
+    return remote.request(url, find)
+
+
+def _has_extension(path: str, extensions: Collection[str] | None) -> bool:
+    name = os.path.basename(path).lower()
+    plain = _SHARD_NUMBER.sub("", name)
+    return extensions is None or any(
+        plain.endswith("." + e.lstrip(".").lower()) if e else "." not in name and plain != name
+        for e in extensions
+    )
+
+
+def _nothing_found(pattern: str, single: str, extensions: Collection[str] | None) -> str:
+    subject = printable(single if single == pattern else f"{single}, from {pattern},")
+    if extensions:
+        return (
+            f"{subject} holds no file that ends in {checks.listed([e for e in extensions if e])}. "
+            "To read other files, name them with a pattern such as folder/*."
+        )
+    is_relative = not remote.is_url(single) and not os.path.isabs(os.path.expanduser(single))
+    where = f" It was looked for in {printable(os.getcwd())}." if is_relative else ""
+    return f"{subject} matches no file.{where}"
