@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from batchline import checks, executors, task
@@ -13,17 +13,16 @@ from batchline.collation import Collator
 from batchline.collation.collator import Padding
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError
-from batchline.loader import state
-from batchline.loader.feed import Feed
-from batchline.loader.frameworks import hand_over
-from batchline.loader.report import Report
+from batchline.loader import ranks, state
+from batchline.loader.epochs import Epochs, stale
+from batchline.loader.feed import DeviceFeed, Feed
+from batchline.loader.handover import HandOver, Target
+from batchline.loader.report import Report, Tally
 from batchline.loader.schedule import LAST, Schedule
 from batchline.loader.state import Cursor
 from batchline.ops.functions import UserFunction
 from batchline.order import Order, Sequential, Shuffled
 from batchline.task import Job, Result
-
-_ERRORS_KEPT = 1000
 
 
 class Loader:
@@ -33,18 +32,26 @@ class Loader:
     `executor` or `prefetch`.
 
     Args:
+        batch_size: The rows in each rank's batch.
         shuffle: True for a new uniform order in each epoch, or an order from `bl.order`.
         last: What becomes of a last batch that is not full. "short" delivers it, "drop" leaves it
             out, and "pad" fills it with zeros and adds `batch_mask` to every batch.
         pad: A `bl.Pad` for each field whose rows differ in shape.
         collate: A function from a list of rows to a batch, in place of stacking.
-        to: "numpy" or "torch".
-        workers: By default, the CPUs that this process may use. 0 runs inline.
-        executor: "auto" or "threads".
+        to: "numpy", "torch", "jax", "tensorflow" or "paddle".
+        device: A torch device, or a JAX device or sharding. Batches go there a step ahead.
+        local_devices: Reshape [B, ...] to [D, B/D, ...], as `jax.pmap` takes it.
+        rank: With `world_size`, this process's share of each global batch. By default both come
+            from a JAX sharding, a running `torch.distributed` or `jax.distributed`, or torchrun.
+        workers: By default, this rank's share of the CPUs that it may use. 0 runs inline.
+        executor: "threads", "processes", "ray" for a Ray cluster, or "auto", which starts on
+            threads and moves to processes when the GIL holds them back.
         prefetch: The most batches to make ahead. By default, what keeps the workers busy within
             256 MB.
         max_errors: How many bad rows to leave out in each epoch, before raising `bl.DataError`.
     """
+
+    batch_sampler = None  # Lightning reads it wherever it finds a sampler
 
     def __init__(
         self,
@@ -57,6 +64,10 @@ class Loader:
         pad: Padding = None,
         collate: Callable[..., Any] | None = None,
         to: str = "numpy",
+        device: Any = None,
+        local_devices: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
         workers: int | None = None,
         executor: str = "auto",
         prefetch: int | None = None,
@@ -68,7 +79,7 @@ class Loader:
                 "Wrap it with bl.from_dataset, or bl.from_arrays."
             )
         self._dataset = data
-        self._schedule = Schedule(
+        self._alone = Schedule(
             len(data),
             checks.integer("batch_size", batch_size, 1),
             checks.one_of("last", last, LAST),
@@ -85,20 +96,16 @@ class Loader:
             fill_to=self.batch_size if last == "pad" else None,
             max_errors=checks.integer("max_errors", max_errors),
         )
-        self._hand_over = hand_over(to)
+        self._target = Target(to, device, local_devices)
+        self._given = ranks.given(rank, world_size) or self._target.framework().ranks()
+        self._detected: ranks.Ranks | None = None
         self._executor = checks.one_of("executor", executor, executors.EXECUTORS)
         self._workers = None if workers is None else checks.integer("workers", workers)
         self._prefetch = None if prefetch is None else checks.integer("prefetch", prefetch)
-
-        self._cursor = Cursor(0, 0)  # what has been delivered
-        self._next_loop = Cursor(0, 0)
-        self._resumed: Cursor | None = None  # a loaded state, until a loop takes it up
-        self._iterators = 0  # how many have been made
-        self._newest_claim = 0  # the only one that may go on; older ones are stale
-        self._is_looping = False  # whether that one still may
+        self._epochs = Epochs()
+        self._tally = Tally()
         self._feed: Feed | None = None
-        self._counts: Counter[str] = Counter()
-        self._errors: deque[DataError] = deque(maxlen=_ERRORS_KEPT)
+        self._target.check(self._schedule() if self._given else self._alone, 0)
 
     @property
     def dataset(self) -> Dataset:
@@ -106,17 +113,29 @@ class Loader:
 
     @property
     def batch_size(self) -> int:
-        return self._schedule.batch_size
+        return self._alone.batch_size
+
+    @property
+    def last(self) -> str:
+        return self._alone.last
+
+    @property
+    def rank(self) -> int:
+        return self._schedule().rank
+
+    @property
+    def world_size(self) -> int:
+        return self._schedule().world_size
 
     @property
     def epoch(self) -> int:
         """The epoch of the latest loop, or the one that was set or loaded."""
-        return self._cursor.epoch
+        return self._epochs.cursor.epoch
 
     @property
     def step(self) -> int:
-        """The steps taken in that epoch."""
-        return min(-(-self._cursor.position // self._schedule.global_size), len(self))
+        """The steps taken in that epoch: `len(loader) - step` remain."""
+        return len(self) - self._schedule().steps(self._epochs.cursor.position)
 
     @property
     def sampler(self) -> Loader:
@@ -125,67 +144,54 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps in an epoch."""
-        return self._schedule.steps()
+        return self._schedule().steps()
 
     def __repr__(self) -> str:
         return f"<Loader at epoch {self.epoch}, step {self.step:,} of {len(self):,}>"
 
     def __iter__(self) -> Iterator[Any]:
-        self._iterators += 1
-        return _Loop(self, self._iterators)
+        return _Loop(self)
 
     def repeat(self) -> Iterator[Any]:
         """Epoch after epoch, without end."""
         while True:
-            is_whole, delivered = self._next_loop.position == 0, self._counts["batches"]
+            start, delivered = self._epochs.next_start(self._schedule()), self._tally.batches
             yield from self
-            if is_whole and delivered == self._counts["batches"]:
+            if start.position == 0 and delivered == self._tally.batches:
                 raise self._no_batch()
 
     def peek(self) -> Any:
         """The batch that the next loop will start with. This changes nothing."""
-        for epoch, position in self._next_loop, (self._next_loop.epoch + 1, 0):
-            for span in self._schedule.spans(position):
+        schedule = self._checked_schedule()
+        start = self._epochs.next_start(schedule)
+        for epoch, position in start, (start.epoch + 1, 0):
+            for span in schedule.spans(position):
                 [result] = task.run(self._job, epoch, [span]).results
-                if self._is_deliverable(result, errors_before=0):
-                    return self._hand_over(result.batch)
+                if self._is_deliverable(result, schedule, errors_before=0):
+                    return HandOver(self._target, schedule)(result)
         raise self._no_batch()
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch. It never rewinds a loaded state, and is never needed."""
-        start = Cursor(checks.integer("epoch", epoch), 0)
-        is_resumed = self._resumed is not None and self._resumed.epoch == start.epoch
-        self._cursor = self._next_loop = self._resumed if self._resumed and is_resumed else start
+        self._epochs.choose(checks.integer("epoch", epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """A small, JSON-able record of what has been delivered."""
-        return state.dump(self._cursor, self._run)
+        """A small, JSON-able record of what has been delivered, equal on all ranks."""
+        return state.dump(self._epochs.cursor, self._run)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Make the next loop go on from a state. `strict=False` accepts another dataset or seed."""
-        self._cursor = self._resumed = cursor = state.load(state_dict, self._run, strict)
-        is_over = cursor.position > 0 and not self._schedule.steps(cursor.position)
-        self._next_loop = Cursor(cursor.epoch + 1, 0) if is_over else cursor
-        self._is_looping = False
+        self._epochs.load(state.load(state_dict, self._run, strict))
 
     def report(self) -> Report:
         """What has been delivered and left out so far, and where the time went."""
-        prefetcher = self._feed and self._feed.prefetcher
-        return Report(
-            executor=prefetcher.executor.name if prefetcher else "not started",
-            workers=prefetcher.executor.workers if prefetcher else 0,
-            batches=self._counts["batches"],
-            rows=self._counts["rows"],
-            dropped=self._counts["dropped"],
-            errors=list(self._errors),
-            stages=dict(prefetcher.stages) if prefetcher else {},
-            waited=prefetcher.waited if prefetcher else 0.0,
-        )
+        return self._tally.report(self._feed.prefetcher if self._feed else None)
 
     def close(self) -> None:
         """Stop the workers and free their memory. Using the loader again starts new ones."""
-        if self._feed:
-            self._feed.close()
+        if feed := self._feed:
+            self._tally.stopped, self._feed = self.report(), None
+            feed.close()
 
     def __enter__(self) -> Loader:
         return self
@@ -194,29 +200,38 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_feed": None}
+        return {**self.__dict__, "_feed": None, "_detected": None}
 
     @functools.cached_property
     def _run(self) -> state.Run:
         node = self._dataset.node
         return state.Run(len(node), node.identity(), self._job.seed, self._order.identity())
 
-    def _claim(self, iterator: int) -> Cursor:
-        """Start a loop, and say where."""
-        self._schedule.check(self._next_loop.position)
-        self._cursor, self._resumed = self._next_loop, None
-        self._next_loop = Cursor(self._cursor.epoch + 1, 0)
-        self._newest_claim, self._is_looping = iterator, True
-        return self._cursor
+    def _schedule(self) -> Schedule:
+        """Looks for ranks until there are some: a trainer may start them after `len(loader)`."""
+        found = self._detected = self._given or self._detected or ranks.detected()
+        return replace(self._alone, **found._asdict()) if found else self._alone
 
-    def _running_feed(self) -> Feed:
+    def _checked_schedule(self) -> Schedule:
+        """Every rank refuses an impossible epoch alike, before any can wait for another."""
+        schedule = self._schedule()
+        position = self._epochs.next_start(schedule).position
+        schedule.check(position)
+        self._target.check(schedule, position)
+        return schedule
+
+    def _running_feed(self, schedule: Schedule) -> Feed:
         feed = self._feed
-        if feed is None or not feed.close.alive or feed.process != os.getpid():
-            executor = executors.start(self._job, self._executor, self._workers)
-            feed = self._feed = Feed(executor, self._schedule, self._prefetch)
-        return feed
+        if feed and feed.schedule == schedule and feed.process == os.getpid() and feed.close.alive:
+            return feed
+        self.close()
+        hand_over = HandOver(self._target, schedule)
+        executor = executors.start(self._job, self._executor, self._workers)
+        kind = Feed if self._target.device is None or self._prefetch == 0 else DeviceFeed
+        self._feed = kind(executors.Prefetcher(executor, self._prefetch), schedule, hand_over)
+        return self._feed
 
-    def _is_deliverable(self, result: Result, errors_before: int) -> bool:
+    def _is_deliverable(self, result: Result, schedule: Schedule, errors_before: int) -> bool:
         allowed = self._job.max_errors
         if len(result.errors) > allowed - errors_before:
             error = result.errors[allowed - errors_before]
@@ -225,48 +240,54 @@ class Loader:
             raise error
         if result.failure:
             raise result.failure
+        if result.batch is None and schedule.world_size > 1:
+            raise DataError(
+                f"Every row of a batch of rank {schedule.rank} is dropped or bad, so the batch is "
+                "empty, and the other ranks would wait for its step",
+                remedy='Pass last="pad", which masks such a batch, or use Dataset.filter.',
+            ) from next(iter(result.errors), None)
         return result.batch is not None
 
     def _no_batch(self) -> UsageError:
         return UsageError(
             f"An epoch of {len(self._dataset)} rows at batch_size={self.batch_size} and "
-            f"last={self._schedule.last!r} has no batch, or all its rows are dropped."
+            f"last={self.last!r} has no batch, or all its rows are dropped."
         )
 
 
 class _Loop(Iterator[Any]):
     """One epoch. Not a generator, which after an error would end as if the epoch had."""
 
-    def __init__(self, loader: Loader, number: int) -> None:
+    def __init__(self, loader: Loader) -> None:
         self._loader = loader
-        self._number = number
+        self._ticket = loader._epochs.ticket()
         self._cursor: Cursor | None = None
         self._errors = 0
         self._is_over = False
 
     def __next__(self) -> Any:
         loader = self._loader
+        epochs, tally = loader._epochs, loader._tally
         if self._is_over:
             raise StopIteration
-        if self._number < loader._newest_claim or (self._cursor and not loader._is_looping):
-            raise RuntimeError(
-                "This iterator is stale: the loader has since started another loop or loaded a "
-                "state. Use one loop at a time, or a loader for each."
-            )
-        cursor = self._cursor = self._cursor or loader._claim(self._number)
-        while loader._schedule.steps(cursor.position):
-            result, cursor = loader._running_feed().get(cursor)
-            is_deliverable = loader._is_deliverable(result, self._errors)
-            batch = loader._hand_over(result.batch)
-            self._cursor = loader._cursor = cursor
+        if self._cursor is None:
+            self._schedule = loader._checked_schedule()
+            self._cursor = epochs.claim(self._ticket, self._schedule)
+        elif epochs.running != self._ticket:
+            raise stale()
+        schedule, cursor = self._schedule, self._cursor
+        while schedule.steps(cursor.position):
+            result, batch, cursor = loader._running_feed(schedule).get(cursor)
+            is_deliverable = loader._is_deliverable(result, schedule, self._errors)
+            self._cursor = epochs.cursor = cursor
             self._errors += len(result.errors)
-            loader._errors.extend(result.errors)
-            loader._counts["rows"] += result.rows
-            loader._counts["dropped"] += result.dropped
+            tally.errors.extend(result.errors)
+            tally.rows += result.rows
+            tally.dropped += result.dropped
             if is_deliverable:
-                loader._counts["batches"] += 1
+                tally.batches += 1
                 return batch
-        self._is_over = True
+        self._is_over, epochs.running = True, None
         raise StopIteration
 
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from batchline.errors import DataError, printable
+from batchline.executors import Prefetcher
+
+_ERRORS_KEPT = 1000
 
 
 @dataclass(frozen=True)
@@ -40,3 +44,32 @@ class Report:
             *(str(error).partition("\n")[0] for error in self.errors[:5]),
         ]
         return "\n".join(lines)
+
+
+_NOT_STARTED = Report("not started", 0, 0, 0, 0, (), {}, 0.0)
+
+
+@dataclass(slots=True)
+class Tally:
+    """The counts behind a report. They outlive the workers."""
+
+    batches: int = 0
+    rows: int = 0
+    dropped: int = 0
+    errors: deque[DataError] = field(default_factory=lambda: deque(maxlen=_ERRORS_KEPT))
+    stopped: Report = field(default_factory=lambda: _NOT_STARTED)  # when workers last stopped
+
+    def report(self, running: Prefetcher | None) -> Report:
+        report = self.stopped
+        if running:
+            report = replace(
+                report,
+                executor=running.executor.name,
+                workers=running.executor.workers,
+                stages=dict(Counter(report.stages) + running.stages),
+                waited=report.waited + running.waited,
+            )
+        errors = list(self.errors)
+        return replace(
+            report, batches=self.batches, rows=self.rows, dropped=self.dropped, errors=errors
+        )

@@ -50,7 +50,7 @@ def load(state: Any, run: Run, strict: bool) -> Cursor:
     ]
     if differences and strict:
         raise UsageError(
-            f"This state is from another run: {'; '.join(differences)}. Build the loader as it was, "
-            "or pass strict=False to go on from the same position anyway."
+            f"This state is from another run: {'; '.join(differences)}. Build the loader as it "
+            "was, or pass strict=False to go on from the same position anyway."
         )
     return Cursor(epoch, run.rows if position == rows > 0 else min(position, run.rows))
