@@ -1,0 +1,66 @@
+"""Rows that lie scattered in memory into one array, with one release of the GIL."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import carray, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from batchline.columns import Array
+from batchline.jit import helper, kernel
+
+_EXPONENT_SHIFT = (127 - 15) << 23  # from float16's bias to float32's
+_SMALLEST_NORMAL, _INFINITY = 0x0400, 0x7C00  # as float16 bits
+
+
+def gather(values: Sequence[bytes | memoryview], stored: np.dtype[Any], out: Array) -> bool:
+    """Fill each `out[row]` from a value of exactly its size. False if no kernel fits the arrays."""
+    is_widening = (stored, out.dtype) == (np.float16, np.float32)
+    if not out.flags.c_contiguous or not (is_widening or stored == out.dtype):
+        return False
+    addresses = np.array([np.frombuffer(v, np.uint8).ctypes.data for v in values], np.uintp)
+    rows = out.reshape(len(out), -1)
+    if is_widening:
+        _widen(addresses, rows.view(np.uint32))
+    else:
+        _copy(addresses, rows.view(np.uint8))
+    return True
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _pointer(context: Any, address: Any) -> Any:
+    def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        return code.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.uintp), emit
+
+
+@kernel
+def _copy(addresses: Array, out: Array) -> None:
+    for row in range(len(out)):
+        source, target = carray(_pointer(addresses[row]), out.shape[1], np.uint8), out[row]
+        for i in range(len(target)):
+            target[i] = source[i]
+
+
+@kernel
+def _widen(addresses: Array, out: Array) -> None:
+    for row in range(len(out)):
+        source, target = carray(_pointer(addresses[row]), out.shape[1], np.uint16), out[row]
+        for i in range(len(target)):
+            target[i] = _float32_bits(source[i])
+
+
+@helper
+def _float32_bits(half: Any) -> Any:
+    """Exact for every float16. Plain arithmetic, which vectorises on CPUs with no float16 too."""
+    sign, size = np.uint32((half & 0x8000) << 16), np.int32(half & 0x7FFF)
+    normal = np.uint32((size << 13) + _EXPONENT_SHIFT)
+    infinite_or_nan = np.uint32(normal + _EXPONENT_SHIFT)
+    subnormal = np.float32(np.float32(size) * np.float32(2.0**-24)).view(np.uint32)
+    bits = infinite_or_nan if size >= _INFINITY else normal
+    return np.uint32(sign | (subnormal if size < _SMALLEST_NORMAL else bits))

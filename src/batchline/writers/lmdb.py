@@ -1,0 +1,143 @@
+"""Writing a Dataset as an LMDB database of columns."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchline import tree
+from batchline.collation import Collator, as_numpy, is_array
+from batchline.dataset import Dataset
+from batchline.errors import DataError, UsageError, printable
+from batchline.executors.scan import scan
+from batchline.sources.lmdb.columnar import row_keys, shape_key
+from batchline.task import Job
+
+_FIRST_MAP_BYTES = 16 << 20  # doubled as needed: some systems refuse, or allocate, a huge map
+_ONE_FORM = "An LMDB column has one dtype and one shape. Convert, resize or encode the field first."
+
+
+class _Form(NamedTuple):
+    """What all rows of a column share."""
+
+    dtype: Any
+    shape: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return getattr(self.dtype, "__name__", f"{self.dtype} of shape {self.shape}")
+
+
+def write_lmdb(path: str | os.PathLike[str], data: Dataset) -> dict[str, Any]:
+    """Store a dataset's rows in a new folder, which appears only once it is complete.
+
+    Each field becomes a column, of arrays with one shape, of text or of bytes. Dropped rows are
+    left out, and random ops make the draws of seed 0, epoch 0.
+
+    Returns:
+        The `columns` that `read_lmdb` needs, since the database stores no dtypes.
+    """
+    import lmdb
+
+    if not isinstance(data, Dataset):
+        raise UsageError(f"write_lmdb takes a path and then a Dataset, not {type(data).__name__}.")
+    folder = Path(path).expanduser().resolve()
+    _require_vacant(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        partial = Path(scratch, "database")
+        with lmdb.open(str(partial), _FIRST_MAP_BYTES, lock=False, sync=False) as environment:
+            forms = _fill(environment, data, f"Writing {folder.name}")
+            environment.sync(True)
+        _require_vacant(folder)
+        if folder.exists():
+            folder.rmdir()
+        partial.rename(folder)  # like rmdir, this fails on a folder that someone has just filled
+    return {name: form.dtype for name, form in forms.items()}
+
+
+def _require_vacant(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(
+            f"{printable(str(folder))} already exists, and write_lmdb never writes over anything. "
+            "Remove it, or choose another path."
+        )
+
+
+def _fill(environment: Any, data: Dataset, label: str) -> dict[str, _Form]:
+    forms = {str(name): _Form(bytes) for name in data.node.fields or ()}  # if there is no row
+    written = 0
+    job = Job(data.node, Collator(), batch_functions=data.batch_functions)
+    for first, batch in _batches(job, label):
+        columns = {name: _encoded(name, values) for name, values in _flattened(batch)}
+        found = {name: form for name, (form, _) in columns.items()}
+        for name in forms.keys() | found.keys() if written else ():
+            if (now := found.get(name, "missing")) != (before := forms.get(name, "missing")):
+                file, row, byte = data.node.locate(first)
+                cause = f"field {name!r} is {now}, but in earlier rows it is {before}"
+                raise DataError(cause, file, row, byte, _ONE_FORM)
+        if len(counts := {len(values) for _, values in columns.values()}) != 1:
+            raise UsageError("To be written, a batch needs fields with a value for each row.")
+        forms, rows = found, range(written, written := written + counts.pop())
+        entries: list[tuple[bytes, Any]] = []
+        for name, (_, values) in columns.items():
+            entries += zip(row_keys(name, rows), values, strict=True)
+        _put(environment, entries)
+    sizes = {name: " ".join(map(str, [written, *form.shape])) for name, form in forms.items()}
+    _put(environment, [(shape_key(name), text.encode()) for name, text in sizes.items()])
+    return forms
+
+
+def _batches(job: Job, label: str) -> Iterator[tuple[int, Any]]:
+    try:
+        with closing(scan(job, label)) as batches:  # type: ignore[type-var]
+            yield from batches
+    except DataError as error:
+        if "pad=" in error.remedy:  # the Loader's remedy for unequal shapes
+            error.remedy = _ONE_FORM
+        raise
+
+
+def _flattened(batch: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each field by its column's name: `a`, `a/b` if nested, `0` in a tuple, `value` if bare."""
+    if tree.form_of(type(batch)) is None:
+        yield name or "value", batch
+        return
+    fields = batch._asdict() if hasattr(batch, "_asdict") else batch
+    for key, values in fields.items() if isinstance(fields, Mapping) else enumerate(fields):
+        yield from _flattened(values, f"{name}/{key}" if name else str(key))
+
+
+def _encoded(name: str, values: Any) -> tuple[_Form, list[Any]]:
+    """The form of one field of a batch, and the bytes of each row."""
+    if isinstance(values, list):
+        if all(isinstance(value, str) for value in values):
+            return _Form(str), [value.encode() for value in values]
+        if all(isinstance(value, bytes) for value in values):
+            return _Form(bytes), values
+    elif is_array(values) and (array := as_numpy(values)).ndim and array.dtype.kind in "biufc":
+        stored = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+        rows = stored.reshape(len(stored), stored[:1].size).view(np.uint8)
+        return _Form(array.dtype.name, array.shape[1:]), list(rows)
+    kinds = sorted({type(v).__name__ for v in (values if isinstance(values, list) else [values])})
+    raise UsageError(
+        f"Field {name!r} holds {' and '.join(kinds)}, but an LMDB column holds arrays, numbers, "
+        "text or bytes. Convert the field with map, or select the others."
+    )
+
+
+def _put(environment: Any, entries: list[tuple[bytes, Any]]) -> None:
+    import lmdb
+
+    while True:
+        try:
+            with environment.begin(write=True) as transaction:
+                transaction.cursor().putmulti(entries)
+            return
+        except lmdb.MapFullError:
+            environment.set_mapsize(2 * environment.info()["map_size"])
