@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import time
 from typing import IO, NamedTuple, cast
 
 from batchline.digest import digest
@@ -10,7 +11,7 @@ from batchline.errors import DataError
 from batchline.storage import files, remote
 from batchline.storage.unpacked import unpacked
 
-_FETCH_BYTES = 16 << 20  # what a dropped connection can cost
+FETCH_BYTES = 16 << 20  # what a dropped connection can cost
 
 
 class Stamp(NamedTuple):
@@ -58,14 +59,17 @@ def local_copy(path: str, stamp: Stamp | None = None) -> str:
 
     def fetch(out: IO[bytes]) -> None:
         with open_file(path, known) as file:
-            shutil.copyfileobj(file, out, _FETCH_BYTES)
+            shutil.copyfileobj(file, out, FETCH_BYTES)
         require_unchanged(path, known)
 
-    return str(unpacked(copy_key(path, known), fetch, path))
+    return str(unpacked(digest("copy", path, known), fetch, path))
 
 
-def copy_key(path: str, stamp: Stamp) -> str:
-    return digest("copy", path, stamp)
+def settle(touched: int) -> None:
+    """Wait until a further edit would get a later time than this, as file systems' clocks tick."""
+    tick = 2.0 if touched % 10**9 == 0 else 0.02
+    if 0 <= (age := (time.time_ns() - touched) / 1e9) < tick:
+        time.sleep(tick - age)
 
 
 def unreadable(path: str, error: OSError) -> DataError:

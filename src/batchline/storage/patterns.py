@@ -74,7 +74,11 @@ def _local_files(pattern: str) -> tuple[list[str], list[str]]:
         names = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
         matches = [str(base / name) for name in names if "__MACOSX" not in name]
     folders = {match for match in matches if os.path.isdir(match)}
-    inside = [os.path.normpath(os.path.join(f, name)) for f in folders for name in walk(f, ".")]
+    inside = [
+        os.path.join(parent, name)
+        for parent, folder in map(os.path.split, folders)
+        for name in walk(parent, folder)
+    ]
     return [match for match in matches if match not in folders], inside
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import io
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,11 +14,11 @@ from typing import IO, Any, cast
 from batchline import workspace
 from batchline.errors import UsageError, printable
 from batchline.storage.cache_folder import cache_folder, lock
+from batchline.storage.limits import size_setting
 
 Write = Callable[[IO[bytes]], object]
 
 _LIMIT = "BATCHLINE_CACHE_LIMIT"
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *([KMGT]?)(?:I?B)?")
 _PARTIAL = ".partial"
 _UNWRITABLE = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.ENOTDIR}
 
@@ -104,11 +103,9 @@ def _evict(folder: Path, room: int) -> None:
 
 
 def _limit(folder: Path) -> int:
-    if not (chosen := os.environ.get(_LIMIT)):
-        return (shutil.disk_usage(folder).free + sum(e[1] for e in _entries(folder))) // 2
-    if not (size := _SIZE.fullmatch(chosen.strip().upper())):
-        raise UsageError(f"{_LIMIT} must be a size such as 500M or 20G, not {chosen!r}.")
-    return int(float(size[1]) * 1024 ** ("", *"KMGT").index(size[2]))
+    if (chosen := size_setting(_LIMIT)) is not None:
+        return chosen
+    return (shutil.disk_usage(folder).free + sum(size for _, size, _ in _entries(folder))) // 2
 
 
 class _Bounded(io.RawIOBase):

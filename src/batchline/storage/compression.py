@@ -1,0 +1,67 @@
+"""Compressed files, known by their first bytes and unpacked a bounded piece at a time."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from batchline import checks
+
+Unpack = Callable[[IO[bytes]], Iterator[bytes]]  # raises EOFError where the file is cut short
+
+SUFFIXES = ("", ".gz", ".bz2", ".xz", ".zst")
+
+_PIECE = 1 << 20
+
+
+def with_suffixes(*extensions: str) -> list[str]:
+    return [extension + suffix for suffix in SUFFIXES for extension in extensions]
+
+
+def unpacker(head: bytes) -> Unpack | None:
+    """How to unpack a file that starts with these bytes, if it is compressed."""
+    return next((unpack for magic, unpack in _MAGIC.items() if re.match(magic, head)), None)
+
+
+def unpack_zlib(file: IO[bytes]) -> Iterator[bytes]:
+    """Its header is too short to tell it from text, so a format must ask for it."""
+    stream = zlib.decompressobj()
+    while not stream.eof:
+        packed = stream.unconsumed_tail or file.read(_PIECE)
+        yield (piece := stream.decompress(packed, _PIECE))
+        if not (packed or piece or stream.eof):
+            raise EOFError
+    if stream.unused_data or file.read(1):
+        raise zlib.error("there is more after the end of the stream")
+
+
+def unpack_utf16(file: IO[bytes]) -> Iterator[bytes]:
+    return (text.encode() for text in codecs.iterdecode(_pieces(file.read), "utf-16"))
+
+
+def _stdlib(module: str) -> Unpack:
+    def unpack(file: IO[bytes]) -> Iterator[bytes]:
+        with checks.installed(module, "This file").open(file) as stream:
+            yield from _pieces(stream.read1)  # `read` would lose what comes just before a cut
+
+    return unpack
+
+
+def _unpack_zstd(file: IO[bytes]) -> Iterator[bytes]:
+    pyarrow = checks.installed("pyarrow", "Reading Zstandard files", "batchline[arrow]")
+    return _pieces(pyarrow.CompressedInputStream(file, "zstd").read)
+
+
+def _pieces(read: Callable[[int], Any]) -> Iterator[bytes]:
+    return iter(lambda: read(_PIECE), b"")
+
+
+_MAGIC: dict[bytes, Unpack] = {
+    rb"\x1f\x8b\x08": _stdlib("gzip"),
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": _stdlib("bz2"),
+    rb"\xfd7zXZ\0": _stdlib("lzma"),
+    rb"\x28\xb5\x2f\xfd": _unpack_zstd,
+}
