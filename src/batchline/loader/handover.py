@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from batchline import checks, tree
+from batchline.collation import as_numpy, is_array
+from batchline.collation.collator import Padding
 from batchline.errors import UsageError
 from batchline.loader.frameworks import FRAMEWORKS, Framework
 from batchline.loader.schedule import Schedule
@@ -35,18 +39,24 @@ class Target:
         size, parts = schedule.batch_size, self.local_devices
         if parts and size % parts:
             raise UsageError(f"batch_size={size} must be a multiple of local_devices={parts}.")
-        reason = self.needs_full_batches()
-        if (
-            reason
-            and schedule.last == "short"
-            and (schedule.length - position) % schedule.global_size
-        ):
+        reason, remaining = self.needs_full_batches(), schedule.length - position
+        if reason and schedule.last == "short" and remaining % schedule.global_size:
             raise UsageError(
-                f"{reason} needs full batches, and {schedule.length - position} rows at a global "
-                f'batch size of {schedule.global_size} end in a short one. Pass last="pad" or '
-                'last="drop".'
+                f"{reason} needs full batches, and {remaining} rows at a global batch size of "
+                f'{schedule.global_size} end in a short one. Pass last="pad" or last="drop".'
             )
         self.framework().check(parts or size)
+
+    def check_padding(self, pad: Padding) -> None:
+        """Refuse shapes that hosts would have to agree on. JAX would hang where they differ."""
+        pads = pad.values() if isinstance(pad, Mapping) else [pad] if pad else []
+        sizes = [p.to if isinstance(p.to, tuple | list) else [p.to] for p in pads]
+        ranks = self.framework().ranks()
+        if ranks and ranks.world_size > 1 and any(None in size for size in sizes):
+            raise UsageError(
+                "Under a sharding over several hosts, each would pad to its own longest row, and "
+                "their parts of one array would differ in shape. Give every bl.Pad a `to`."
+            )
 
     def needs_full_batches(self) -> str | None:
         """The argument that does, if any."""
@@ -92,7 +102,7 @@ class HandOver:
         if isinstance(field, list):
             size, odd = divmod(len(field), parts)
             return field if odd else [field[i * size : (i + 1) * size] for i in range(parts)]
-        if not hasattr(field, "reshape") or not field.shape:
+        if not (is_array(field) or isinstance(field, np.ndarray)) or not len(field.shape):
             return field
         rows, *rest = field.shape
         if rows % parts:
@@ -100,4 +110,5 @@ class HandOver:
                 f"A field of shape {tuple(field.shape)} cannot be divided among "
                 f"local_devices={parts}. Give it a value for each row."
             )
+        field = field if hasattr(field, "reshape") else as_numpy(field)  # TensorFlow's has none
         return field.reshape((parts, rows // parts, *rest))

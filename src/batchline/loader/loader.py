@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 from batchline import checks, executors, task
@@ -97,6 +98,7 @@ class Loader:
             max_errors=checks.integer("max_errors", max_errors),
         )
         self._target = Target(to, device, local_devices)
+        self._target.check_padding(pad)
         self._given = ranks.given(rank, world_size) or self._target.framework().ranks()
         self._detected: ranks.Ranks | None = None
         self._executor = checks.one_of("executor", executor, executors.EXECUTORS)
@@ -184,13 +186,14 @@ class Loader:
         self._epochs.load(state.load(state_dict, self._run, strict))
 
     def report(self) -> Report:
-        """What has been delivered and left out so far, and where the time went."""
+        """What has been delivered and left out so far, where the time went, what to change."""
         return self._tally.report(self._feed.prefetcher if self._feed else None)
 
     def close(self) -> None:
         """Stop the workers and free their memory. Using the loader again starts new ones."""
         if feed := self._feed:
-            self._tally.stopped, self._feed = self.report(), None
+            self._feed = None
+            self._tally.retire(feed.prefetcher)
             feed.close()
 
     def __enter__(self) -> Loader:
@@ -200,7 +203,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_feed": None, "_detected": None}
+        return {**self.__dict__, "_feed": None, "_detected": None, "_tally": Tally()}
 
     @functools.cached_property
     def _run(self) -> state.Run:
@@ -261,6 +264,7 @@ class _Loop(Iterator[Any]):
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._ticket = loader._epochs.ticket()
+        self._schedule = loader._alone  # these two are settled at the first step
         self._cursor: Cursor | None = None
         self._errors = 0
         self._is_over = False
@@ -273,6 +277,7 @@ class _Loop(Iterator[Any]):
         if self._cursor is None:
             self._schedule = loader._checked_schedule()
             self._cursor = epochs.claim(self._ticket, self._schedule)
+            tally.first = tally.first or perf_counter()
         elif epochs.running != self._ticket:
             raise stale()
         schedule, cursor = self._schedule, self._cursor
@@ -286,6 +291,7 @@ class _Loop(Iterator[Any]):
             tally.dropped += result.dropped
             if is_deliverable:
                 tally.batches += 1
+                tally.latest = perf_counter()
                 return batch
         self._is_over, epochs.running = True, None
         raise StopIteration

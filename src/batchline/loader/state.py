@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from batchline import checks
@@ -32,17 +33,14 @@ def dump(cursor: Cursor, run: Run) -> dict[str, Any]:
 def load(state: Any, run: Run, strict: bool) -> Cursor:
     if not isinstance(state, Mapping):
         raise UsageError(f"A state is the dict from Loader.state_dict(), not {state!r:.60}.")
+    if "version" in state and _count(state, "version") > VERSION:
+        raise UsageError(f"This state has version {state['version']}. Upgrade batchline for it.")
     if missing := [key for key in ("version", *Cursor._fields, *Run._fields) if key not in state]:
         raise UsageError(
             f"This state lacks {checks.listed(missing)}. Pass the whole of Loader.state_dict()."
         )
-    if checks.integer("The state's version", state["version"], 1) > VERSION:
-        raise UsageError(f"This state has version {state['version']}. Upgrade batchline for it.")
-    epoch, position, rows = (
-        checks.integer(f"The state's {key}", state[key]) for key in ("epoch", "position", "rows")
-    )
-    if position > rows:
-        raise UsageError(f"This state is damaged: its position, {position}, is past {rows}.")
+    rows = _count(state, "rows")
+    epoch, position = _count(state, "epoch"), _count(state, "position", most=rows)
     differences = [
         f"its {key} is {state[key]!r} and this loader's is {ours!r}"
         for key, ours in run._asdict().items()
@@ -54,3 +52,13 @@ def load(state: Any, run: Run, strict: bool) -> Cursor:
             "was, or pass strict=False to go on from the same position anyway."
         )
     return Cursor(epoch, run.rows if position == rows > 0 else min(position, run.rows))
+
+
+def _count(state: Mapping[str, Any], key: str, most: int = 2**63 - 1) -> int:
+    value = state[key]
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 0 <= int(value) <= most:
+        raise UsageError(
+            f"This state is damaged: its {key} is {value!r:.60}, not an integer from 0 to {most}. "
+            "Resume from an earlier checkpoint."
+        )
+    return int(value)

@@ -21,12 +21,12 @@ class Jax(Framework):
         self._jax = jax = checks.installed("jax", 'to="jax"')
         self._device = device
         self._is_named = isinstance(device, jax.sharding.NamedSharding)
+        self._spans_hosts = self._is_named and not device.is_fully_addressable
         if not (device is None or isinstance(device, jax.Device | jax.sharding.Sharding)):
             raise UsageError(
                 f"device={device!r} is not a JAX device or sharding. "
                 "Pass one of jax.local_devices(), or a NamedSharding."
             )
-        self._spans_hosts = self._is_named and not device.is_fully_addressable
         self.divides_batches = self._is_named and (self._spans_hosts or len(self._own_blocks) > 1)
 
     def tensor(self, array: Any) -> Any:

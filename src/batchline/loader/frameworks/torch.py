@@ -19,7 +19,7 @@ class Torch(Framework):
         self._torch = torch = checks.installed("torch", 'to="torch"')
         self._thread: ThreadPoolExecutor | None = None
         try:
-            self._device = None if device is None else torch.device(device)
+            self._device: Any = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
             raise UsageError(f"device={device!r} is not a torch device: {error}") from None
         self._is_cuda = self._device is not None and self._device.type == "cuda"
