@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 ALIGNMENT = 64  # JAX copies, and TensorFlow's DLPack aborts, below this
-_POOLED_FROM = 128 << 10  # malloc recycles smaller blocks itself
 _IDLE_BYTES = 256 << 20
 _IDLE_ALWAYS = 4  # buffers kept whatever their size, so that huge batches are pooled too
 
@@ -30,6 +29,8 @@ class Pool:
     is no lock: a buffer belongs to whoever pops it from `_idle`.
     """
 
+    pooled_from = 128 << 10  # malloc recycles smaller blocks itself
+
     def __init__(self) -> None:
         self._idle: dict[int, Bytes] = {}
         self._is_open = True
@@ -37,7 +38,7 @@ class Pool:
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Like `np.empty`."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size < _POOLED_FROM or not self._is_open:
+        if size < self.pooled_from or not self._is_open:
             return np.ndarray(shape, dtype, aligned(size))
         raw = self._claim(size)
         # NumPy points a view's base at the first owner that is not an array. Behind a memoryview,
@@ -56,7 +57,10 @@ class Pool:
             if size <= raw.size <= size * 1.5 and self._idle.pop(key, None) is not None:
                 return raw
         step = 1 << (size.bit_length() - 4)  # round up, so that batches of varying size fit
-        return aligned(-(-size // step) * step)
+        return self._allocate(-(-size // step) * step)
+
+    def _allocate(self, size: int) -> Bytes:
+        return aligned(size)
 
     def _release(self, raw: Bytes) -> None:
         if not self._is_open:

@@ -89,8 +89,9 @@ def _assembled(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
         if len(batches) == 1:
             return [Result(failure=error)]
     except Exception:
-        if len(batches) == 1:
-            return [_without_bad_rows(job, epoch, batches[0])]
+        pass  # looking for the row in here would show its traceback twice
+    if len(batches) == 1:
+        return [_without_bad_rows(job, epoch, batches[0])]
     return [_assembled(job, epoch, [positions])[0] for positions in batches]
 
 
@@ -98,8 +99,8 @@ def _attempt(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
     positions = np.concatenate(batches)
     if not positions.size:
         return [Result() for _ in batches]
-    rows = _rows(job, epoch, positions)
-    table = _read(job.node, rows, Draws(derive(job.seed, epoch, "rows"), positions))
+    rows, draws = rows_and_draws(job, epoch, positions)
+    table = _read(job.node, rows, draws)
     asked = list(itertools.accumulate(map(len, batches), initial=0))
     bounds = asked if len(table) == len(rows) else np.searchsorted(table.slots, asked).tolist()
     try:
@@ -115,8 +116,10 @@ def _attempt(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
     ]
 
 
-def _rows(job: Job, epoch: int, positions: Rows) -> Rows:
-    return positions if job.rows_at is None else job.rows_at(epoch, positions)
+def rows_and_draws(job: Job, epoch: int, positions: Rows) -> tuple[Rows, Draws]:
+    """What the job's node is asked for, at some positions."""
+    rows = positions if job.rows_at is None else job.rows_at(epoch, positions)
+    return rows, Draws(derive(job.seed, epoch, "rows"), positions)
 
 
 def _read(node: Node, rows: Rows, draws: Draws) -> Table:
@@ -139,7 +142,8 @@ def _without_bad_rows(job: Job, epoch: int, positions: Rows) -> Result:
         except UsageError as error:
             return Result(failure=error)
         except Exception as error:
-            errors.append(_located(error, job.node, int(_rows(job, epoch, position)[0])))
+            [row], _ = rows_and_draws(job, epoch, position)
+            errors.append(_located(error, job.node, int(row)))
             if len(errors) > job.max_errors:
                 return Result(errors=errors)
     try:

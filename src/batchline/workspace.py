@@ -5,14 +5,13 @@ Columns and ops call the functions below, and work the same inside a worker and 
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
 
@@ -27,12 +26,16 @@ class Cancelled(BaseException):
     """Nobody wants this task's result. Not an Exception, so that it is not taken for a bad row."""
 
 
+class Signal(Protocol):
+    def is_set(self) -> bool: ...
+
+
 @dataclass
 class Workspace:
     """One thread's surroundings for one task."""
 
     pool: Pool
-    cancelled: threading.Event | None = None
+    cancelled: Signal | None = None
     owns_process: bool = True  # no other task runs in this process, so globals may be seeded
     threads: int = 1  # how many may share this task
     recruit: Callable[[Callable[[], Any]], Future[Any]] | None = None
@@ -120,6 +123,14 @@ class stage:  # noqa: N801 - used like a function, in a `with`
         own = perf_counter() - self._started - (self._seconds[_NESTED] - self._counted)
         self._seconds[self._name] += own
         self._seconds[_NESTED] += own
+
+
+def credit(stages: Mapping[str, float]) -> None:
+    """Count time that another process has spent on this task, as if in stages nested here."""
+    seconds = current().seconds
+    for name, spent in stages.items():
+        seconds[name] += spent
+        seconds[_NESTED] += spent
 
 
 def stage_seconds() -> dict[str, float]:

@@ -15,8 +15,15 @@ def usable_cpus() -> int:
     """The CPUs that affinity and cgroup quotas allow, shared among this machine's ranks."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max(min([cpus, *_quotas()]) // local_ranks, 1)
+    return max(min([cpus, *_quotas()]) // _local_ranks(), 1)
+
+
+def _local_ranks() -> int:
+    names = ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PADDLE_LOCAL_SIZE"]
+    if os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost", "::1"):
+        names.append("WORLD_SIZE")  # Lightning and mp.spawn set no more than that
+    counts = [int(value) for name in names if (value := os.environ.get(name, "")).isdecimal()]
+    return max(counts[0], 1) if counts else 1
 
 
 def _quotas() -> list[int]:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import itertools
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
 from time import perf_counter
 
-from batchline.executors.base import Executor
+from batchline.executors.base import TASKS_PER_WORKER, Executor, Pending
 from batchline.task import Outcome, Result, Span
 
 BUDGET_BYTES = 256 << 20  # for batches made ahead; one is, however large
-_TASKS_PER_WORKER = 2
 _TASK_SECONDS = 0.02  # small batches share a task, up to these limits
 _TASK_BYTES = 8 << 20
 _TASK_BATCHES = 64
+_REMOTE_TASK_SCALE = 3  # talking to a process takes the GIL four times a task, at up to 5 ms each
 
 
 class Prefetcher:
@@ -34,7 +33,7 @@ class Prefetcher:
         self._tasks_ahead = 1
         self._batch_bytes = 0.0
         self._tasks: Iterator[tuple[int, list[Span]]] = iter(())
-        self._pending: deque[Future[Outcome]] = deque()
+        self._pending: deque[Pending] = deque()
         self._ready: deque[Result] = deque()
 
     def start(self, epochs: Iterable[tuple[int, Iterator[Span]]]) -> None:
@@ -80,14 +79,16 @@ class Prefetcher:
     def _adapt(self, outcome: Outcome) -> None:
         self._batch_bytes = size = max(outcome.batch_bytes, 0.9 * self._batch_bytes, 1)
         seconds = max(outcome.seconds / len(outcome.results), 1e-9)
-        useful = _TASKS_PER_WORKER * self.executor.workers
+        useful = TASKS_PER_WORKER * self.executor.workers
+        scale, budget = 1, BUDGET_BYTES
+        if self.executor.is_remote:  # a process weighs that much, and whole batches suit it best
+            scale, budget = _REMOTE_TASK_SCALE, BUDGET_BYTES * self.executor.workers
+        fitting = scale * min(_TASK_SECONDS / seconds, _TASK_BYTES / size)
         # Growing gradually keeps a loop that stops after a few steps from reading far ahead.
-        most = min(
-            _TASK_SECONDS / seconds, _TASK_BYTES / size, 2 * self._batches_per_task, _TASK_BATCHES
-        )
+        most = min(fitting, 2 * self._batches_per_task, _TASK_BATCHES)
         if self._prefetch is None:
             self._batches_per_task = max(int(most), 1)
-            affordable = max(int(BUDGET_BYTES / (size * self._batches_per_task)), 1)
+            affordable = max(int(budget / (size * self._batches_per_task)), 1)
             self._tasks_ahead = min(affordable, useful)
         else:
             self._batches_per_task = max(int(min(most, self._prefetch / (useful + 1))), 1)

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from batchline.executors import Prefetcher, start
+from batchline.executors import Prefetcher
+from batchline.executors.auto import Auto
+from batchline.executors.cpus import usable_cpus
 from batchline.progress import progress
 from batchline.task import Job, Result
 
@@ -16,7 +18,8 @@ def scan(job: Job, label: str, batch_size: int = 64) -> Iterator[tuple[int, Any]
     length = len(job.node)
     starts = range(0, length, batch_size)
     spans = (range(first, min(first + batch_size, length)) for first in starts)
-    with closing(Prefetcher(start(job))) as results, progress(label, length) as advance:
+    executor = Auto(job, usable_cpus(), rows=length)
+    with closing(Prefetcher(executor)) as results, progress(label, length) as advance:
         results.start([(0, spans)])
         for first, result in zip(starts, results, strict=True):
             if checked(result).rows:

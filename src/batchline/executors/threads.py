@@ -30,11 +30,11 @@ class Threads(Executor):
         self._pool = Pool()
         self._cancelled = threading.Event()
         self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()  # safe in a finalizer
-        self._threads = [
+        self.threads = [
             threading.Thread(target=_serve, args=[self._queue], name="batchline", daemon=True)
             for _ in range(workers)
         ]
-        for thread in self._threads:
+        for thread in self.threads:
             thread.start()
 
     def submit(self, epoch: int, spans: Sequence[Span], workers: int) -> Future[Outcome]:
@@ -44,7 +44,7 @@ class Threads(Executor):
 
         def run() -> Outcome:
             workspace.checkpoint()
-            return task.run(self._job, epoch, spans)
+            return self._run(epoch, spans)
 
         return self._post(lambda: lent.run(run))
 
@@ -55,13 +55,16 @@ class Threads(Executor):
     def close(self) -> None:
         self._cancelled.set()
         self._pool.close()
-        for _ in self._threads:
+        for _ in self.threads:
             self._queue.put(None)
         # A daemon thread that is still inside a framework when the interpreter ends aborts it.
         deadline = time.monotonic() + _JOIN_SECONDS
-        if threading.current_thread() not in self._threads:
-            for thread in self._threads:
+        if threading.current_thread() not in self.threads:
+            for thread in self.threads:
                 thread.join(max(deadline - time.monotonic(), 0))
+
+    def _run(self, epoch: int, spans: Sequence[Span]) -> Outcome:
+        return task.run(self._job, epoch, spans)
 
     def _post(self, function: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
@@ -70,11 +73,11 @@ class Threads(Executor):
 
 
 def _serve(work: queue.SimpleQueue[_Work | None]) -> None:
-    while _run(work.get()):
+    while _do(work.get()):
         pass
 
 
-def _run(work: _Work | None) -> bool:
+def _do(work: _Work | None) -> bool:
     """A function of its own, so that an idle thread holds no batch."""
     if work is None:
         return False

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import random
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,15 @@ from batchline.rng import Draws, Rows
 from batchline.table import Table
 from batchline.tree import DROP
 
+_COMPARED_ROWS = 8
+
 
 def from_dataset(obj: Any) -> Dataset:
     """Rows from `obj[i]`: dicts, tuples, nested or bare. A row that is None is dropped.
 
     The object may use the global generators of `random`, NumPy and torch: they are seeded for each
-    row, except under `executor="threads"`, where threads would share them.
+    row, except under `executor="threads"`, where threads would share them. Where it has
+    `__getitems__`, that is used for as long as it draws nothing and agrees with `obj[i]`.
     """
     if isinstance(obj, Dataset):
         return obj
@@ -49,8 +52,9 @@ def from_dataset(obj: Any) -> Dataset:
 class Indexable(Node):
     def __init__(self, source: Any) -> None:
         self.is_foreign = type(source) not in (list, tuple, range)
-        self._source = list(source) if type(source) is list else source
+        self._source: Any = list(source) if type(source) is list else source
         self._length = len(source)
+        self._reads_together, self._is_compared = _can_read_together(source), False
         classes = getattr(source, "classes", None)
         self.classes = tuple(classes) if isinstance(classes, list | tuple) else None
 
@@ -59,17 +63,40 @@ class Indexable(Node):
 
     def read(self, rows: Rows, draws: Draws) -> Table:
         is_seeded = self.is_foreign and workspace.current().owns_process
-        seeds = draws.fork("globals").bits().tolist() if is_seeded else []
-        values, slots = [], []
-        with _borrowed_generators() if is_seeded else nullcontext() as seed:
-            for slot, row in enumerate(rows.tolist()):
-                workspace.checkpoint()
-                if seed:
-                    seed(seeds[slot])
-                if (value := self._source[row]) is not None and value is not DROP:
-                    values.append(tuple(value) if _is_list_of_fields(value) else value)
-                    slots.append(slot)
-        return Table.from_rows(values, np.array(slots, np.int64))
+        with _GlobalGenerators(draws) if is_seeded else nullcontext() as generators:
+            values = self._together(rows.tolist(), generators) or [
+                self._row(row, slot, generators) for slot, row in enumerate(rows.tolist())
+            ]
+        slots = [slot for slot, v in enumerate(values) if v is not None and v is not DROP]
+        kept = [tuple(values[s]) if _is_list_of_fields(values[s]) else values[s] for s in slots]
+        return Table.from_rows(kept, np.array(slots, np.int64))
+
+    def _row(self, row: int, slot: int, generators: _GlobalGenerators | None) -> Any:
+        workspace.checkpoint()
+        if generators is None:
+            return self._source[row]
+        generators.seed(slot)
+        value = self._source[row]
+        # The object may import torch only now, too late for it to be seeded.
+        return self._row(row, slot, generators) if generators.found_torch() else value
+
+    def _together(self, rows: list[int], generators: _GlobalGenerators | None) -> list[Any] | None:
+        """The rows from one call of `__getitems__`, while that gives just what `obj[i]` would."""
+        if not self._reads_together or len(rows) < 2:
+            return None
+        try:
+            values = self._source.__getitems__(rows)
+            is_alike = isinstance(values, list) and len(values) == len(rows)
+            if is_alike and not self._is_compared:
+                alone = [self._source[row] for row in rows[:_COMPARED_ROWS]]
+                is_alike = digest(alone) == digest(values[:_COMPARED_ROWS])
+        except Exception:  # perhaps a bad row, which reading them one by one will find
+            return None
+        if not is_alike or (generators and generators.were_used()):
+            self._reads_together = False
+            return None
+        self._is_compared = True
+        return list(values)
 
     def identity(self) -> str:
         # Reading a foreign object could be slow or random, and a resume promises to read nothing.
@@ -88,23 +115,58 @@ def _is_list_of_fields(row: Any) -> bool:
     return type(row) is list and any(is_array(value) and value.ndim for value in row)
 
 
-@contextmanager
-def _borrowed_generators() -> Iterator[Callable[[int], None]]:
-    """Give a function that seeds the global generators, and restore them afterwards."""
-    torch = getattr(sys.modules.get("torch"), "default_generator", None)
-    saved = random.getstate(), np.random.get_state(), torch and torch.get_state()
+def _can_read_together(source: Any) -> bool:
+    """Whether it has `__getitems__`, and is not known to let rows affect each other there.
 
-    def seed(bits: int) -> None:
+    A Hugging Face dataset with a format or a transform does: it may pad to the longest row, or turn
+    all of a column's integers into floats for the sake of one None.
+    """
+    inner = source
+    while inner is not None:
+        if isinstance(format := getattr(inner, "format", None), dict) and format.get("type"):
+            return False
+        inner = getattr(inner, "__dict__", {}).get("dataset")  # as in torch's Subset
+    return callable(getattr(type(source), "__getitems__", None))
+
+
+class _GlobalGenerators:
+    """Those of `random`, NumPy and torch: seeded for each row, and then put back as they were."""
+
+    def __init__(self, draws: Draws) -> None:
+        self._seeds: list[int] = draws.fork("globals").bits().tolist()
+        self._torch: Any = None
+
+    def __enter__(self) -> _GlobalGenerators:
+        self._python_state, self._numpy_state = random.getstate(), np.random.get_state(False)
+        self.found_torch()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        random.setstate(self._python_state)
+        np.random.set_state(self._numpy_state)
+        if self._torch:
+            self._torch.set_state(self._torch_state)
+
+    def found_torch(self) -> bool:
+        """Whether torch has been imported since the last call."""
+        if self._torch:
+            return False
+        self._torch = getattr(sys.modules.get("torch"), "default_generator", None)
+        self._torch_state = self._torch and self._torch.get_state()
+        return self._torch is not None
+
+    def seed(self, slot: int) -> None:
         # All three are Mersenne Twisters, so equal seeds would give them equal draws.
+        bits = self._seeds[slot]
         random.seed(bits)
         np.random.seed(bits >> 32)
-        if torch:
-            torch.manual_seed(bits & 0xFFFFFFFF)
+        if self._torch:
+            self._torch.manual_seed(bits & 0xFFFFFFFF)
 
-    try:
-        yield seed
-    finally:
-        random.setstate(saved[0])
-        np.random.set_state(saved[1])
-        if torch:
-            torch.set_state(saved[2])
+    def were_used(self) -> bool:
+        return (
+            self.found_torch()
+            or random.getstate() != self._python_state
+            or digest(np.random.get_state(False)) != digest(self._numpy_state)
+            or (self._torch is not None and not self._torch.get_state().equal(self._torch_state))
+        )

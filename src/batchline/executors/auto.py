@@ -1,0 +1,206 @@
+"""The executor that chooses for itself, and changes its mind when the GIL is in the way."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from batchline.executors import gil
+from batchline.executors.base import Executor, Pending, Untransferable
+from batchline.executors.cpus import usable_cpus
+from batchline.executors.inline import Inline
+from batchline.executors.threads import Threads
+from batchline.task import Job, Outcome, Span
+
+if TYPE_CHECKING:
+    from batchline.executors.processes import Processes
+
+# Moving takes all of these, measured over one look.
+_LEAST_WAITING = 0.1  # the share of the time for which the consumer waits
+_LEAST_GIL_USE = 0.6  # the share of the time for which the GIL is taken
+_LEAST_GAIN = 1.5  # the CPUs that processes could use, over those that the threads do
+
+_FIRST_LOOK_SECONDS = 0.1
+_LOOK_SECONDS = 0.4
+_LEAST_SAMPLES = 16
+_LONGEST_REST_SECONDS = 8.0
+_COPY_BYTES_PER_SECOND = 2e9  # from a worker to the parent
+_MOST_JOB_BYTES = 1 << 30  # threads use a dataset in memory in place; processes need one copy
+_WORTH_SECONDS = 5.0  # a pass with less left would be over before processes have paid off
+_SHUT_OUT_CPUS = 0.3
+
+
+class Auto(Executor):
+    """Threads, until processes would be faster. A user's dataset object starts in processes.
+
+    Args:
+        rows: How many rows there will be in all, if this is a single pass. Then processes are
+            started only if enough work is left, and a dataset object starts inline.
+    """
+
+    def __init__(self, job: Job, workers: int, rows: int | None = None) -> None:
+        self._job, self._wanted, self._rows = job, workers, rows
+        self._local: Executor | None = None
+        self._processes: Processes | None = None
+        self._refusal = ""  # why processes are out of the question
+        self._closed = threading.Event()
+        self._looker: threading.Thread | None = None
+        self._started = perf_counter()
+        self._rest = _FIRST_LOOK_SECONDS
+        self._next_look = self._started + self._rest
+        self._rows_done = self._bytes_done = 0
+        self._waiting = (0.0, math.inf)  # seconds of finished waits, and the start of this one
+        if job.node.is_foreign and rows is None:
+            self._move()
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self._current.name
+
+    @property
+    def note(self) -> str:  # type: ignore[override]
+        how = "inline" if self._job.node.is_foreign else "on threads"
+        return self._refusal and f"This runs {how} and not in processes, because {self._refusal}."
+
+    @property
+    def workers(self) -> int:  # type: ignore[override]
+        return self._current.workers
+
+    @property
+    def is_remote(self) -> bool:  # type: ignore[override]
+        return self._current.is_remote
+
+    @property
+    def _current(self) -> Executor:
+        if self._processes:
+            return self._processes
+        if self._local is None:
+            is_foreign = self._job.node.is_foreign
+            self._local = Inline(self._job) if is_foreign else Threads(self._job, self._wanted)
+        return self._local
+
+    def submit(self, epoch: int, spans: Sequence[Span], workers: int) -> Pending:
+        return _Task(self, epoch, spans, workers)
+
+    def abandon(self) -> None:
+        for executor in filter(None, [self._local, self._processes]):
+            executor.abandon()
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._looker and self._looker is not threading.current_thread():
+            self._looker.join(_WORTH_SECONDS)
+        for executor in filter(None, [self._local, self._processes]):
+            executor.close()
+
+    def _outcome(self, task: _Task) -> Outcome:
+        """Wait for a task, on the consumer's thread."""
+        started = perf_counter()
+        self._waiting = (self._waiting[0], started)
+        if started > self._next_look and isinstance(self._local, Threads):
+            self._next_look = math.inf
+            self._looker = threading.Thread(
+                target=self._look, args=[self._local], name="batchline-look", daemon=True
+            )
+            self._looker.start()
+        try:
+            outcome = self._from_somewhere(task)
+        finally:
+            self._waiting = (self._waited(), math.inf)
+        self._rows_done += sum(map(len, task.spans))
+        self._bytes_done += outcome.batch_bytes * len(outcome.results)
+        if task.executor is self._processes and self._local:  # its last task came before this one
+            self._local.close()
+            self._local = None
+        elif isinstance(self._current, Inline) and self._wanted > 1 and self._is_worth_moving():
+            self._move()
+        return outcome
+
+    def _from_somewhere(self, task: _Task) -> Outcome:
+        if not (task.executor.is_remote and self._refusal):
+            try:
+                return task.future.result()
+            except Untransferable as refusal:
+                if not task.executor.is_remote:
+                    raise
+                self._refusal, self._processes = refusal.reason, None
+                task.executor.close()
+        return self._current.submit(task.epoch, task.spans, 1).result()
+
+    def _waited(self) -> float:
+        finished, since = self._waiting
+        return finished + max(perf_counter() - since, 0)
+
+    def _is_worth_moving(self) -> bool:
+        if self._refusal or self._rows is None:
+            return not self._refusal
+        elapsed, done = perf_counter() - self._started, max(self._rows_done, 1)
+        return elapsed > _LOOK_SECONDS and elapsed * (self._rows - done) / done > _WORTH_SECONDS
+
+    def _look(self, threads: Threads) -> None:
+        """Watch the threads for a moment, from one more, and move if that would help."""
+        if self._is_starved(threads.threads) and self._is_worth_moving():
+            self._move(in_advance=True)
+        else:
+            self._rest = min(1.5 * self._rest, _LONGEST_REST_SECONDS)
+            self._next_look = perf_counter() + self._rest
+
+    def _is_starved(self, threads: Sequence[threading.Thread]) -> bool:
+        def totals() -> tuple[float, ...]:
+            return gil.runnable_seconds(threads), perf_counter(), self._waited(), self._bytes_done
+
+        before, samples, is_warming_up = totals(), list[bool](), False
+        while len(samples) < _LEAST_SAMPLES or perf_counter() - before[1] < _LOOK_SECONDS:
+            if self._closed.is_set():
+                return False
+            samples.append(gil.is_gil_taken())
+            is_warming_up = is_warming_up or gil.is_warming_up(threads)
+        runnable, elapsed, waited, size = (b - a for a, b in zip(before, totals(), strict=True))
+        used, copying = runnable / elapsed, size / _COPY_BYTES_PER_SECOND / elapsed
+        return (
+            waited / elapsed > _LEAST_WAITING
+            and sum(samples) / len(samples) > _LEAST_GIL_USE
+            and min(self._wanted, usable_cpus()) > _LEAST_GAIN * (used + copying)
+            and copying < used / 2  # else making the batches here is as cheap as fetching them
+            and (used < _SHUT_OUT_CPUS or not is_warming_up)
+        )
+
+    def _move(self, in_advance: bool = False) -> None:
+        """Start processes. In advance, the threads go on working until those are ready."""
+        from batchline.executors import pickling
+        from batchline.executors.processes import Processes
+
+        processes = None
+        try:
+            parts = pickling.dump_job(self._job)
+            if in_advance and sum(part.nbytes for part in parts) > _MOST_JOB_BYTES:
+                raise Untransferable("processes would need a copy of a large dataset in memory")
+            if self._closed.is_set():
+                return
+            processes = Processes(self._job, self._wanted, parts)
+            if in_advance:
+                processes.wait_until_ready(self._closed)
+            if not self._closed.is_set():
+                self._processes, processes = processes, None
+        except Untransferable as refusal:
+            self._refusal = refusal.reason
+        except OSError as error:
+            self._refusal = f"processes cannot be started ({error})"
+        finally:
+            if processes:
+                processes.close()
+
+
+class _Task:
+    """A task that is run again nearer by, if its batches turn out to be unable to travel."""
+
+    def __init__(self, auto: Auto, epoch: int, spans: Sequence[Span], workers: int) -> None:
+        self._auto, self.epoch, self.spans = auto, epoch, spans
+        self.executor = auto._current
+        self.future = self.executor.submit(epoch, spans, workers)
+
+    def result(self) -> Outcome:
+        return self._auto._outcome(self)

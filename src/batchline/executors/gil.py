@@ -1,0 +1,57 @@
+"""Measuring whether threads are starved of the GIL."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+_NAP_SECONDS = 0.008
+_SAMPLED_THREADS = 2  # they all serve one queue, and each one that is read costs the GIL thrice
+_PASSING_WORK = ("numba.", "llvmlite.", "importlib.")
+
+
+def is_gil_taken() -> bool:
+    """Sleep a little, and say whether another thread had the GIL on waking."""
+    switches, started = _voluntary_switches(), time.perf_counter()
+    time.sleep(_NAP_SECONDS)
+    if waits := _voluntary_switches() - switches:
+        return waits > 1  # one for the sleep itself. Unlike a clock, this ignores a busy machine.
+    return time.perf_counter() - started > _NAP_SECONDS + sys.getswitchinterval()
+
+
+def _voluntary_switches() -> int:
+    if sys.platform != "linux":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+
+def runnable_seconds(threads: Sequence[threading.Thread]) -> float:
+    """For how long the threads have so far been running, or ready to but for a CPU."""
+    sample = threads[:_SAMPLED_THREADS]
+    try:
+        nanoseconds = sum(map(_runnable_nanoseconds, sample))
+    except OSError:
+        return time.process_time()  # too much, which errs towards staying on threads
+    return nanoseconds / 1e9 * len(threads) / len(sample)
+
+
+def _runnable_nanoseconds(thread: threading.Thread) -> int:
+    with Path(f"/proc/self/task/{thread.native_id}/schedstat").open("rb", buffering=0) as file:
+        return sum(map(int, file.read(100).split()[:2]))
+
+
+def is_warming_up(threads: Sequence[threading.Thread]) -> bool:
+    """Whether one of them is importing or compiling, which needs the GIL but soon ends."""
+    frames = sys._current_frames()
+    for thread in threads:
+        frame = frames.get(thread.ident or 0)
+        while frame is not None:
+            if str(frame.f_globals.get("__name__")).startswith(_PASSING_WORK):
+                return True
+            frame = frame.f_back
+    return False
