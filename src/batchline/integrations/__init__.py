@@ -1,0 +1,1 @@
+"""Adapters for trainers, written on the public interface alone. Each module imports its trainer."""

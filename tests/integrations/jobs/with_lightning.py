@@ -1,0 +1,103 @@
+import lightning
+import torch
+import torchmetrics
+from common import OUT, RANKS, record, refusal, rows, training_loader
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+import batchline as bl
+from batchline.integrations.lightning import ExactResume
+
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(()))
+        self.trained, self.validated = [], []
+        self.square = torchmetrics.MeanMetric()
+
+    def training_step(self, batch):
+        self.trained.append({key: batch[key].tolist() for key in ("id", "draw")})
+        return ((self.weight - batch["id"]) ** 2).mean()
+
+    def validation_step(self, batch):
+        ids = batch["id"]
+        self.validated += ids.tolist()
+        self.square.update(ids**2)
+        self.log("square", self.square)
+        self.log("logged", (ids**2).float().mean(), batch_size=float(len(ids)), sync_dist=True)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+class SaveAtEpochStart(lightning.Callback):
+    def __init__(self, folder):
+        self.folder = folder
+
+    def on_train_epoch_start(self, trainer, _):
+        trainer.save_checkpoint(self.folder / f"start-{trainer.global_step}.ckpt")
+
+
+def new_trainer(callbacks=(), **options):
+    return lightning.Trainer(
+        accelerator="cpu",
+        devices=RANKS,
+        strategy="ddp" if RANKS > 1 else "auto",
+        callbacks=list(callbacks),
+        logger=False,
+        enable_checkpointing=any(isinstance(c, ModelCheckpoint) for c in callbacks),
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **options,
+    )
+
+
+def fit(trainer, validates, checkpoint=None, seed=0):
+    model = Model()
+    validation = bl.Loader(rows(5), 2, to="torch") if validates else None
+    trainer.fit(model, training_loader(to="torch", seed=seed), validation, ckpt_path=checkpoint)
+    return {"steps": model.trained, "weight": model.weight.item()}
+
+
+def saver(folder, name, **when):
+    return ModelCheckpoint(
+        folder, name + "-{step}", auto_insert_metric_name=False, save_top_k=-1, **when
+    )
+
+
+runs = {}
+for limit, count in ("max_epochs", 4), ("max_steps", 16):
+    for validates in True, False:
+        folder = OUT / f"{limit}-{validates}"
+        savers = [
+            saver(folder, "step", every_n_train_steps=1),
+            saver(folder, "end"),
+            SaveAtEpochStart(folder),
+        ]
+        run = {"unbroken": fit(new_trainer(savers, **{limit: count}), validates)}
+        for step in 8, 10:
+            fit(stopped := new_trainer(max_steps=step), validates)
+            stopped.save_checkpoint(folder / f"stopped-{step}.ckpt")
+
+        plain = ["step-10", "step-12"] + ["end-12"] * (limit == "max_epochs")
+        mended = ["step-10", "step-12", "end-12", "start-8", "stopped-8", "stopped-10"]
+        for kind, names, callbacks in ("plain", plain, []), ("mended", mended, [ExactResume()]):
+            run[kind] = {
+                name: fit(
+                    new_trainer(callbacks, **{limit: count}), validates, folder / f"{name}.ckpt"
+                )
+                for name in names
+            }
+        runs[folder.name] = run
+
+validations = {}
+for count in 5, 21, 101:
+    model, loader = Model(), bl.Loader(rows(count), 4, to="torch")
+    [metrics] = new_trainer().validate(model, loader, verbose=False)
+    validations[count] = {"ids": model.validated, **metrics}
+
+record(
+    runs=runs,
+    validations=validations,
+    other_seed=refusal(fit, new_trainer(max_epochs=4), False, folder / "step-10.ckpt", seed=1),
+)
