@@ -1,0 +1,134 @@
+"""From a file's bytes to named columns of text, or to the reason why they are no table."""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import io
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from batchline.errors import DataError
+from batchline.storage.compression import unpacker, with_suffixes
+
+_USUAL_DELIMITERS = ",;\t|"
+_BLOCK_BYTES = 64 << 20  # pyarrow refuses a row that is longer
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_HEADER_BYTES = 1 << 18
+_LEADING_BLANKS = re.compile(rb"\A\s*[\r\n]")
+_HEADER_FIRST = "Put the header first, and quote the values that hold the delimiter."
+_END = "batchline: the end"  # a last line, which an unclosed quote would swallow
+
+
+def cells(data: bytes, path: str, delimiter: str | None, chosen: list[str] | None) -> pa.Table:
+    """A file's columns as text, without the rows and the unnamed columns that are all blank."""
+    is_tsv = path.lower().partition("?")[0].endswith(tuple(with_suffixes(".tsv")))
+    options = {
+        "delimiter": delimiter or ("\t" if is_tsv else ","),
+        "quote_char": False if is_tsv else '"',
+        "newlines_in_values": not is_tsv,
+    }
+    data = _LEADING_BLANKS.sub(b"", _as_utf8(data, path), count=1)
+    try:
+        table, misfits = _parsed(data + f"\n{_END}\n".encode(), options)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"it cannot be parsed ({error})", path) from error
+    table, is_closed = _without_end(table, misfits)
+    table = _without_blank_rows(table)
+    if not len(table):
+        raise DataError("it has no header line", path, remedy="Name the columns on the first line.")
+    names, table = [column[0].as_py().strip() for column in table.columns], table[1:]
+    is_named = chosen is not None and set(chosen) <= set(names)
+    if delimiter is None and not is_named and sum(map(bool, names)) == 1:
+        _refuse_other_delimiter(max(names), table, options["delimiter"], path)
+    if not is_closed:
+        remedy = 'Close it. Within quotes, write a quote as "".'
+        row = max(len(table) - 1, 0) if not misfits else misfits[-1].number - 2
+        raise DataError("a quote is opened and never closed", path, row, remedy=remedy)
+    for row in misfits[:1]:
+        raise DataError(
+            f"{row.text!r:.60} has {row.actual_columns} fields, but the first line names "
+            f"{row.expected_columns} ({', '.join(names):.60})",
+            path,
+            row.number - 2,
+            remedy=_HEADER_FIRST,
+        )
+    kept = [i for i, name in enumerate(names) if name or not pc.all(_is_blank(table[i])).as_py()]
+    if unnamed := [index for index in kept if index and not names[index]]:
+        cause = f"the first line, {','.join(names)!r:.60}, has no name for column {unnamed[0] + 1}"
+        raise DataError(cause, path, remedy=_HEADER_FIRST)
+    # pandas leaves the first name out for its index.
+    return table.select(kept).rename_columns([names[i] or "unnamed" for i in kept])
+
+
+def _as_utf8(data: bytes, path: str) -> bytes:
+    try:
+        data = b"".join(unpack(io.BytesIO(data))) if (unpack := unpacker(data)) else data
+    except Exception as error:  # each decompressor has errors of its own
+        raise DataError(f"it cannot be decompressed ({error})", path) from error
+    try:
+        return data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig").encode()
+    except UnicodeDecodeError as error:
+        remedy = 'Save it as UTF-8 ("CSV UTF-8" in Excel).'
+        raise DataError("the text is not UTF-8", path, byte=error.start, remedy=remedy) from None
+
+
+def _parsed(data: bytes, options: dict[str, Any]) -> tuple[pa.Table, list[Any]]:
+    """The rows as wide as the first, itself included, and the first and last two of the others."""
+    misfits: list[Any] = []
+
+    def note(row: Any) -> str:
+        if row.text.strip(f"{options['delimiter']} \t"):
+            misfits[1:] = [*misfits[1:][-1:], row]
+        return "skip"
+
+    # pyarrow would guess each type from the first block, and lose the zeros of ids.
+    width = data.count(options["delimiter"].encode(), 0, _HEADER_BYTES) + 1  # or fewer
+    as_text = {f"f{index}": pa.large_string() for index in range(width)}
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(data),
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=_BLOCK_BYTES, autogenerate_column_names=True
+        ),
+        pyarrow.csv.ParseOptions(**options, invalid_row_handler=note),
+        pyarrow.csv.ConvertOptions(column_types=as_text),
+    )
+    return table, misfits
+
+
+def _without_end(table: pa.Table, misfits: list[Any]) -> tuple[pa.Table, bool]:
+    if misfits and misfits[-1].text == _END:
+        misfits.pop()
+        return table, True
+    is_closed = len(table) > 0 and table[0][-1].as_py() == _END
+    return table[: len(table) - is_closed], is_closed
+
+
+def _is_blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.match_substring_regex(column, r"^\s*$")
+
+
+def _without_blank_rows(table: pa.Table) -> pa.Table:
+    is_blank = _is_blank(table[0])
+    if not pc.any(is_blank).as_py():
+        return table
+    return table.filter(pc.invert(functools.reduce(pc.and_, map(_is_blank, table.columns))))
+
+
+def _refuse_other_delimiter(header: str, table: pa.Table, delimiter: Any, path: str) -> None:
+    """Refuse a file of one column that looks like several."""
+    others = [other for other in _USUAL_DELIMITERS if other != delimiter and other in header]
+    rows = table[0][:100].to_pylist()
+    if (words := len(header.split())) > 1 and {len(row.split()) for row in rows} == {words}:
+        others.append(" ")
+    if others:
+        other = max(others, key=header.count)
+        raise DataError(
+            f"the first line, {header!r:.60}, is separated by {other!r} and not by {delimiter!r}",
+            path,
+            remedy=f"Pass delimiter={other!r}, or delimiter={delimiter!r} if it is one column.",
+        )

@@ -1,0 +1,80 @@
+"""The node behind `read_csv`, and which columns are numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchline.digest import digest
+from batchline.errors import Place
+from batchline.sources.arrays import InMemory
+from batchline.sources.arrow import as_column
+from batchline.sources.csv.cells import cells
+from batchline.sources.headers import common_columns
+from batchline.storage.access import open_file
+
+_MISSING = r"^(|NA|N/A|n/a|#N/A|NULL|null|None)$"
+# What a number would not give back is text: a leading zero, or a plus before a whole number.
+_WHOLE = r"-?(0|[1-9]\d*)"
+_REAL = rf"{_WHOLE}|[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)e[-+]?\d+|[-+]?((0|[1-9]\d*)\.\d*|\.\d+)"
+_TYPES = (
+    (_WHOLE, pa.int64()),
+    (rf"{_REAL}|[-+]?(inf|infinity|nan)", pa.float64()),
+    ("true|false", pa.bool_()),
+)
+
+
+class Csv(InMemory):
+    def __init__(
+        self, paths: Sequence[str], chosen: list[str] | None, delimiter: str | None
+    ) -> None:
+        tables, digests = {}, []
+        for path in paths:
+            with open_file(path) as file:
+                digests.append(digest(data := file.read()))
+            tables[path] = cells(data, path, delimiter, chosen)
+        names = common_columns({path: t.column_names for path, t in tables.items()}, chosen)
+        whole = pa.concat_tables(table.select(names) for table in tables.values())
+        super().__init__({name: as_column(_typed(whole[name].combine_chunks())) for name in names})
+        self._paths = paths
+        self._starts = np.cumsum([0, *map(len, tables.values())])
+        self._contents = digest(digests, delimiter)
+
+    def locate(self, row: int) -> Place:
+        file = int(self._starts.searchsorted(row, "right")) - 1
+        return Place(self._paths[file], row - int(self._starts[file]))
+
+    def identity(self) -> str:
+        return self._contents
+
+    def fingerprint(self) -> str:
+        return digest(self._contents, self.fields)
+
+
+def _typed(text: pa.Array) -> pa.Array:
+    """Numbers or bools if all the cells that are filled hold them, or else the text."""
+    head = _filled(text[:100])  # most text gives itself away at once
+    if not any(_all_match(head, pattern) for pattern, _ in _TYPES):
+        return text
+    values = _filled(text)
+    if values.null_count < len(values):
+        for pattern, kind in _TYPES:
+            if _all_match(values, pattern):
+                with suppress(pa.ArrowInvalid):  # ids too long for int64
+                    return values.cast(kind)
+                break
+    return text
+
+
+def _filled(text: pa.Array) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(text)
+    is_missing = pc.match_substring_regex(trimmed, _MISSING)
+    return pc.if_else(is_missing, pa.nulls(len(text), text.type), trimmed)
+
+
+def _all_match(values: pa.Array, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(values, f"(?i)^({pattern})$"), min_count=0).as_py()

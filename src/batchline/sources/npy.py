@@ -1,0 +1,98 @@
+"""NumPy files, one for each row."""
+
+from __future__ import annotations
+
+import functools
+import io
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from batchline.columns import Array, Objects, Ragged
+from batchline.dataset import Dataset
+from batchline.digest import digest
+from batchline.errors import DataError, Place
+from batchline.nodes import Node
+from batchline.rng import Draws, Rows
+from batchline.storage.access import open_file, stamp_of
+from batchline.storage.files import read_files
+from batchline.storage.folders import Names
+from batchline.storage.patterns import Patterns, matching
+from batchline.storage.remote import is_url
+from batchline.table import Table
+
+
+def read_npy(patterns: Patterns) -> Dataset:
+    """A row for each .npy file: `array`, in the file's own shape and dtype, and `path`.
+
+    For one file that holds all the rows, use `from_arrays(x=np.load(path, mmap_mode="r"))`.
+    """
+    return Dataset(NpyFiles(matching(patterns, ("npy",))))
+
+
+class NpyFiles(Node):
+    fields = ("array", "path")
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        folders = [os.path.dirname(path) for path in paths]
+        self._root = os.path.commonprefix(folders)  # noqa: RUF071 - URLs too; any prefix will do
+        self._names = Names([path[len(self._root) :] for path in paths])
+        self._is_remote = any(map(is_url, paths))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def read(self, rows: Rows, draws: Draws) -> Table:
+        paths = self._names.take(rows, self._root)
+        contents = map(_fetched, paths) if self._is_remote else read_files(paths)
+        arrays = [parsed(data, path) for data, path in zip(contents, paths, strict=True)]
+        dtype, rank = arrays[0].dtype, arrays[0].ndim
+        is_alike = all(array.dtype == dtype and array.ndim == rank for array in arrays)
+        is_numeric = is_alike and dtype.kind in "biufc"
+        column = Ragged.of(arrays) if is_numeric else Objects.of(arrays)
+        return Table.of({"array": column, "path": Objects.of(paths)})
+
+    def locate(self, row: int) -> Place:
+        return Place(self._names.take(np.array([row]), self._root)[0], row)
+
+    def identity(self) -> str:
+        return digest(self._names.packed)
+
+    def fingerprint(self) -> str:
+        paths = self._names.take(np.arange(len(self)), self._root)
+        return digest(self.identity(), self._root, np.array(list(map(stamp_of, paths)), np.int64))
+
+
+def parsed(data: bytes | memoryview, path: str | None) -> Array:
+    """The array in a .npy file's bytes, in native byte order. It may be a view of them."""
+    if data[:6] != np.lib.format.MAGIC_PREFIX:
+        kind = "an .npz archive" if data[:2] == b"PK" else "not a .npy file"
+        raise DataError(f"it is {kind}", path)
+    width = 2 if data[6:7] == b"\x01" else 4
+    start = 8 + width + int.from_bytes(data[8 : 8 + width], "little")
+    try:
+        shape, is_fortran, dtype = _header(bytes(data[:start]))
+    except ValueError as error:
+        raise DataError(f"its header is damaged ({error})", path) from error
+    if dtype.hasobject:
+        remedy = "Save numbers or fixed-width text instead."
+        raise DataError("it holds pickled objects, which are never loaded", path, remedy=remedy)
+    if (size := math.prod(shape) * dtype.itemsize) > len(data) - start:
+        raise DataError(f"it is cut short, at {len(data) - start} of {size} bytes of data", path)
+    array: Array = np.ndarray(shape, dtype, data, start, order="F" if is_fortran else "C")
+    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+
+
+@functools.lru_cache(maxsize=1024)  # NumPy parses it as Python source, which outlasts the read
+def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    file, format = io.BytesIO(header), np.lib.format
+    is_short = format.read_magic(file) == (1, 0)
+    return (format.read_array_header_1_0 if is_short else format.read_array_header_2_0)(file)
+
+
+def _fetched(path: str) -> bytes:
+    with open_file(path) as file:
+        return file.read()

@@ -1,0 +1,79 @@
+"""One Parquet file, local or remote: its footer and its row groups."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batchline.digest import digest
+from batchline.errors import DataError
+from batchline.storage.access import Stamp, open_file, require_unchanged, stamp_of
+
+_TAIL_BYTES = 1 << 16
+
+
+class Damaged(DataError):
+    """Bytes that will be as wrong at the next try."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    stamp: Stamp
+
+    @classmethod
+    def at(cls, path: str) -> File:
+        return cls(path, stamp_of(path))
+
+    def identity(self) -> str:
+        """A digest of the file's end, where the footer sums up all the rest."""
+        with open_file(self.path, self.stamp) as file:
+            file.seek(max(self.stamp.size - _TAIL_BYTES, 0))
+            return digest(self.stamp.size, file.read())
+
+    def footer(self) -> tuple[pq.FileMetaData, pa.Schema]:
+        return _footer(self)
+
+    def group_sizes(self, columns: Sequence[str]) -> list[tuple[int, int]]:
+        """The rows of each row group, and the bytes of these columns before compression."""
+        footer = self.footer()[0]
+        paths = [footer.schema.column(leaf).path for leaf in range(footer.num_columns)]
+        wanted = set(columns)
+        leaves = [i for i, path in enumerate(paths) if {path, path.partition(".")[0]} & wanted]
+        return [
+            (group.num_rows, sum(group.column(leaf).total_uncompressed_size for leaf in leaves))
+            for group in map(footer.row_group, range(footer.num_row_groups))
+        ]
+
+    def read(self, group: int, schema: pa.Schema) -> pa.Table:
+        require_unchanged(self.path, self.stamp)
+        footer = self.footer()[0]
+        with self._opened(f"row group {group} is damaged", footer) as file:
+            table = file.read_row_group(group, schema.names, use_threads=False).select(schema.names)
+            if len(table) != (rows := footer.row_group(group).num_rows):
+                raise pa.ArrowInvalid(f"it has {len(table)} of its {rows} rows")
+            return table if table.schema.types == schema.types else table.cast(schema)
+
+    @contextmanager
+    def _opened(self, problem: str, footer: Any = None) -> Iterator[pq.ParquetFile]:
+        # Without pre_buffer and threads, pyarrow never calls Python from a thread of its own.
+        options = {"metadata": footer, "pre_buffer": False, "page_checksum_verification": True}
+        with open_file(self.path, self.stamp) as file:
+            try:
+                yield pq.ParquetFile(file, **options)
+            except (pa.ArrowException, OSError, UnicodeError) as error:
+                if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                    raise
+                raise Damaged(f"{problem} ({str(error).strip()})", self.path) from error
+
+
+@functools.lru_cache(maxsize=16)
+def _footer(file: File) -> tuple[pq.FileMetaData, pa.Schema]:
+    with file._opened("it is not a whole Parquet file") as opened:
+        return opened.metadata, opened.schema_arrow

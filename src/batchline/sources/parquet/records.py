@@ -1,0 +1,182 @@
+"""Arrow's columns turned into rows of bytes and back, so that one read fetches any row.
+
+A column is taken apart into streams: at each depth the places of its nulls, then its lengths or its
+values. A row's record is its share of every stream, after the uint32 size of each share.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from batchline.columns import Array
+from batchline.rng import Rows
+from batchline.sources.arrow import contents, from_numpy, nulls, offsets
+
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+class Pieces(NamedTuple):
+    """Bytes, cut into a piece for each row."""
+
+    data: Array  # uint8
+    bounds: Rows
+
+    @classmethod
+    def of(cls, values: Array, bounds: Rows) -> Pieces:
+        return cls(values.reshape(-1).view(np.uint8), bounds * values.itemsize)
+
+    @classmethod
+    def sized(cls, data: Array, sizes: Array) -> Pieces:
+        return cls(data, _bounds(sizes))
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes + self.bounds.nbytes
+
+    @classmethod
+    def from_arrow(cls, array: pa.Array) -> Pieces:
+        return cls(contents(array, 2), offsets(array))
+
+    def to_arrow(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.bounds), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(self.bounds) - 1, buffers)
+
+
+def packed(table: pa.Table) -> Pieces:
+    """A record for each row of a table that has rows."""
+    parts = [_packed(batch) for batch in table.to_batches() if len(batch)]
+    return Pieces.from_arrow(parts[0] if len(parts) == 1 else pa.concat_arrays(parts))
+
+
+def stream_count(schema: pa.Schema) -> int:
+    return sum(1 for kind in schema.types for _ in _streams(pa.nulls(1, kind), np.arange(2)))
+
+
+def unpacked(records: Pieces, schema: pa.Schema, streams: int) -> list[pa.Array]:
+    """The columns of some records, with 64-bit offsets. A damaged record raises ValueError."""
+    (data, bounds), head = records, 4 * streams
+    if np.diff(bounds).min() < head:
+        raise ValueError("a record is too short")
+    rows = len(bounds) - 1
+    sizes = np.full((rows, 1 + streams), head)
+    sizes[:, 1:] = np.lib.stride_tricks.sliding_window_view(data, head)[bounds[:-1]].view("<u4")
+    shares = Pieces(data, bounds[0] + _bounds(sizes))
+    if not np.array_equal(shares.bounds[:: 1 + streams], bounds):
+        raise ValueError("a record's sizes do not add up")
+    by_stream = np.arange(sizes.size).reshape(sizes.shape).T[1:].ravel()
+    data, bounds = Pieces.from_arrow(shares.to_arrow().take(from_numpy(by_stream)))
+    cuts = (bounds[start : start + rows + 1] for start in range(0, rows * streams, rows))
+    pieces = (Pieces(data[cut[0] : cut[-1]], cut - cut[0]) for cut in cuts)
+    return [_array(kind, np.arange(rows + 1), pieces) for kind in schema.types]
+
+
+def _packed(batch: pa.RecordBatch) -> pa.Array:
+    rows = np.arange(len(batch) + 1)
+    streams = [stream for column in batch.columns for stream in _streams(column, rows)]
+    sizes = np.empty((len(batch), len(streams)), "<u4")
+    for index, stream in enumerate(streams):
+        sizes[:, index] = np.diff(stream.bounds)
+    filled = [Pieces.of(sizes, rows * len(streams)), *(s for s in streams if s.data.size)]
+    nothing = Pieces(np.empty(0, np.uint8), np.zeros(2, np.int64)).to_arrow()[0]
+    return pc.binary_join_element_wise(*(stream.to_arrow() for stream in filled), nothing)
+
+
+def _streams(array: pa.Array, bounds: Rows) -> Iterator[Pieces]:
+    """The streams of an array in which row i owns the items from bounds[i] to bounds[i + 1]."""
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        yield from _streams(array.storage, bounds)
+        return
+    if pa.types.is_dictionary(kind):
+        yield from _streams(array.dictionary_decode(), bounds)
+        return
+    at = np.flatnonzero(nulls(array))
+    cuts = at.searchsorted(bounds)
+    yield Pieces.of((at - np.repeat(bounds[:-1], np.diff(cuts))).astype("<u4"), cuts)
+    if pa.types.is_struct(kind):
+        for index in range(kind.num_fields):
+            yield from _streams(array.field(index), bounds)
+    elif pa.types.is_fixed_size_list(kind):
+        size = kind.list_size
+        yield from _streams(
+            array.values.slice(array.offset * size, len(array) * size), bounds * size
+        )
+    elif kind.num_fields:  # a list or a map
+        array = array.view(pa.list_(kind.field(0))) if pa.types.is_map(kind) else array
+        lengths = np.where(
+            nulls(array), 0, _fixed(array.value_lengths().cast(pa.int64())).view("i8")
+        )
+        yield Pieces.of(lengths.astype("<u4"), bounds)
+        yield from _streams(array.flatten(), _bounds(lengths)[bounds])
+    elif kind in _TEXT or kind in _BINARY:
+        data, starts = Pieces.from_arrow(array.cast(pa.large_binary()))
+        yield Pieces.of(np.diff(starts).astype("<u4"), bounds)
+        yield Pieces(data, starts[bounds])
+    elif not pa.types.is_null(kind):
+        array = array.cast(pa.uint8()) if pa.types.is_boolean(kind) else array
+        yield Pieces(_fixed(array), bounds * array.type.byte_width)
+
+
+def _array(kind: pa.DataType, bounds: Rows, streams: Iterator[Pieces]) -> pa.Array:
+    """The inverse of `_streams`."""
+    if isinstance(kind, pa.BaseExtensionType):
+        storage = _array(kind.storage_type, bounds, streams)
+        is_scalar = storage.type == kind.storage_type and not storage.type.num_fields
+        return kind.wrap_array(storage) if is_scalar else storage
+    if pa.types.is_dictionary(kind):
+        return _array(kind.value_type, bounds, streams)
+    length, children = int(bounds[-1]), None
+    buffers = [_validity(next(streams), bounds)]
+    if pa.types.is_null(kind):
+        return pa.nulls(length)
+    if pa.types.is_struct(kind):
+        children = [_array(field.type, bounds, streams) for field in kind]
+        kind = pa.struct([(f.name, child.type) for f, child in zip(kind, children, strict=True)])
+    elif pa.types.is_fixed_size_list(kind):
+        children = [_array(kind.value_type, bounds * kind.list_size, streams)]
+        kind = pa.list_(children[0].type, kind.list_size)
+    elif kind.num_fields:
+        starts = _bounds(next(streams).data.view("<u4"))
+        children = [items := _array(kind.field(0).type, starts[bounds], streams)]
+        if pa.types.is_map(kind):
+            keys, values = items.flatten()
+            kind, starts = pa.map_(keys.type, values.type), starts.astype(np.int32)
+            children = [pa.StructArray.from_arrays([keys, values], fields=list(kind.field(0).type))]
+        else:
+            kind = pa.large_list(items.type)
+        buffers.append(starts)
+    elif kind in _TEXT or kind in _BINARY:
+        kind = pa.large_string() if kind in _TEXT else pa.large_binary()
+        buffers += [_bounds(next(streams).data.view("<u4")), next(streams).data]
+    elif pa.types.is_boolean(kind):
+        buffers.append(np.packbits(next(streams).data, bitorder="little"))
+    else:
+        buffers.append(next(streams).data.copy())  # the copy is aligned
+    wrapped = [None if buffer is None else pa.py_buffer(buffer) for buffer in buffers]
+    # This checks the sizes of the buffers, so a damaged record cannot cause a wild read.
+    return pa.Array.from_buffers(kind, length, wrapped, children=children)
+
+
+def _validity(places: Pieces, bounds: Rows) -> Array | None:
+    if not places.data.size:
+        return None
+    at = places.data.view("<u4") + np.repeat(bounds[:-1], np.diff(places.bounds) // 4)
+    return np.packbits(np.isin(np.arange(bounds[-1]), at, invert=True), bitorder="little")
+
+
+def _fixed(array: pa.Array) -> Array:
+    """The bytes of an array whose items have one width."""
+    width = array.type.byte_width
+    return contents(array, 1)[array.offset * width : (array.offset + len(array)) * width]
+
+
+def _bounds(sizes: Array) -> Rows:
+    bounds = np.zeros(sizes.size + 1, np.int64)
+    sizes.cumsum(dtype=np.int64, out=bounds[1:])
+    return bounds

@@ -1,0 +1,141 @@
+import csv
+import gzip
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import checksum
+
+import batchline as bl
+
+CLEAN = 'id,path,label,score\n007,"a, ""b"".jpg",1,0.5\n010,é.jpg,-2,3\n'
+BATCH = {
+    "id": ["007", "010"],
+    "path": ['a, "b".jpg', "é.jpg"],
+    "label": np.array([1, -2]),
+    "score": np.array([0.5, 3]),
+}
+
+
+def read(folder, content, name="a.csv", **options):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return bl.read_csv(folder / name, **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        gzip.compress(CLEAN.encode(), mtime=0),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        "\n" + CLEAN.replace("\n", "\n\n"),
+        " \n" + CLEAN.replace("\n", "\n \t\n"),
+        ",,,\n" + CLEAN.replace("\n", "\n,,,\n"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("label,", " label ,").replace(",1,", ", 1 ,"),
+    ],
+    ids=range(12),
+)
+def test_files_as_people_save_them_give_the_clean_rows(tmp_path, content):
+    assert checksum(read(tmp_path, content).gather(slice(None))) == checksum(BATCH)
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t", "|", " "])
+@pytest.mark.parametrize("cell", ["x", "1,5"])
+def test_another_separator_is_named_and_then_works(tmp_path, delimiter, cell):
+    content = f"a{delimiter}b\nx{delimiter}1\n{cell}{delimiter}2\n"
+    with pytest.raises(bl.DataError, match="Pass delimiter=") as error:
+        read(tmp_path, content)
+    assert f"delimiter={delimiter!r}" in str(error.value)
+    assert read(tmp_path, content, delimiter=delimiter)[1] == {"a": cell, "b": 2}
+
+
+def test_one_column_is_fine(tmp_path):
+    assert list(read(tmp_path, "my text\na; b\nc")) == [{"my text": "a; b"}, {"my text": "c"}]
+    assert read(tmp_path, "a;b\n1;2", delimiter=",")[0] == {"a;b": "1;2"}
+    assert not len(read(tmp_path, "a"))
+    assert not len(read(tmp_path, "a,b"))
+
+
+def test_quotes_are_plain_text_in_tsv(tmp_path):
+    data = read(tmp_path, 'text\tn\n"open\t1\nsay "a"\t2\n', "a.TSV")
+    assert [row["text"] for row in data] == ['"open', 'say "a"']
+
+
+def test_real_prompts_read_as_the_csv_module_reads_them(real_data):
+    [path] = (real_data / "prompts").glob("*.tsv")
+    with path.open(encoding="utf-8", newline="") as file:
+        expected = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+    assert list(bl.read_csv(path)) == expected
+
+
+@given(st.lists(st.tuples(*[st.text('a ,;"\n\ré', max_size=5)] * 2), max_size=8))
+def test_any_text_from_the_csv_module_comes_back(tmp_path, rows):
+    csv.writer(text := io.StringIO()).writerows([("k", "a", "b"), *(("x", *row) for row in rows)])
+    assert [(row["a"], row["b"]) for row in read(tmp_path, text.getvalue())] == rows
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1", "", "NA", "-3"], [1, None, None, -3]),
+        (["1", "1e3", ".5", "-inf", "+2.0"], [1.0, 1000.0, 0.5, -np.inf, 2.0]),
+        (["TRUE", "false"], [True, False]),
+        ([str(2**63 - 1)], [2**63 - 1]),
+        *(
+            (texts, texts)
+            for texts in (
+                ["1"] * 5000 + ["01"],
+                ["1", str(2**63)],
+                ["+4912345", "+3312345"],
+                ["0x10", "1"],
+                ["", "NA", "DE"],
+                ["2024-01-02"],
+            )
+        ),
+    ],
+    ids=range(10),
+)
+def test_a_column_is_numbers_only_if_nothing_is_lost(tmp_path, cells, expected):
+    data = read(tmp_path, "k,v\n" + "".join(f"x,{cell}\n" for cell in cells))
+    [rows] = bl.Loader(data, len(data), collate=list, workers=0)
+    values = [row["v"].item() if isinstance(row["v"], np.generic) else row["v"] for row in rows]
+    assert [(type(value), value) for value in values] == [(type(e), e) for e in expected]
+
+
+def test_types_and_places_hold_across_files(tmp_path):
+    read(tmp_path, "id,n\n1,1\n", "a.csv")
+    read(tmp_path, "n,id\n2,02\n,03\n", "b.csv")
+    data = bl.read_csv(tmp_path, columns=["n", "id"])
+    assert checksum(data.gather([0, 1])) == checksum({"n": np.array([1, 2]), "id": ["1", "02"]})
+    with pytest.raises(bl.DataError, match=r"b\.csv, row 1: .* is None"):
+        data.gather([0, 1, 2])
+    with bl.Loader(data[:2], 2, executor="processes", workers=1) as loader:
+        assert [batch["id"] for batch in loader] == [["1", "02"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no header"),
+        ("a,b\n1,2\n3\n", "row 1: '3' has 1 fields, but the first line names 2"),
+        ("My title\na,b\n1,2\n", "Put the header first"),
+        ("My title,,\na,b,c\n1,2,3\n", "Put the header first"),
+        ('a,b\n1,2\n3,"x\n4,y\n', "row 1: a quote is opened and never closed"),
+        ('a,b\n1,2\n"3,x\n4,y\n', "row 1: a quote is opened and never closed"),
+        ("a,a\n1,2\n", "2 columns are named 'a'"),
+        ("a\né".encode("cp1252"), "not UTF-8"),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "cannot be decompressed"),
+    ],
+    ids=range(9),
+)
+def test_a_file_that_is_no_table_names_the_cause(tmp_path, content, message):
+    with pytest.raises(bl.DataError, match=message) as error:
+        read(tmp_path, content)
+    assert error.value.file.endswith("a.csv")
