@@ -10,19 +10,17 @@ from time import perf_counter
 from typing import Any
 
 from batchline import checks, executors, task
-from batchline.collation import Collator
 from batchline.collation.collator import Padding
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError
-from batchline.loader import ranks, state
+from batchline.loader import arguments, ranks, state
 from batchline.loader.epochs import Epochs, stale
 from batchline.loader.feed import DeviceFeed, Feed
 from batchline.loader.handover import HandOver, Target
 from batchline.loader.report import Report, Tally
 from batchline.loader.schedule import LAST, Schedule
 from batchline.loader.state import Cursor
-from batchline.ops.functions import UserFunction
-from batchline.order import Order, Sequential, Shuffled
+from batchline.order import Order
 from batchline.task import Job, Result
 
 
@@ -85,9 +83,9 @@ class Loader:
             checks.integer("batch_size", batch_size, 1),
             checks.one_of("last", last, LAST),
         )
-        self._order = _order(shuffle, data)
+        self._order = arguments.order(shuffle, data)
         seed = checks.integer("seed", seed)
-        assemble, functions = _collation(data, pad, collate)
+        assemble, functions = arguments.collation(data, pad, collate)
         self._job = Job(
             data.node,
             assemble,
@@ -101,7 +99,7 @@ class Loader:
         self._target.check_padding(pad)
         self._given = ranks.given(rank, world_size) or self._target.framework().ranks()
         self._detected: ranks.Ranks | None = None
-        self._executor = checks.one_of("executor", executor, executors.EXECUTORS)
+        self._executor = executors.checked_kind(executor)
         self._workers = None if workers is None else checks.integer("workers", workers)
         self._prefetch = None if prefetch is None else checks.integer("prefetch", prefetch)
         self._epochs = Epochs()
@@ -295,26 +293,3 @@ class _Loop(Iterator[Any]):
                 return batch
         self._is_over, epochs.running = True, None
         raise StopIteration
-
-
-def _order(shuffle: Any, data: Dataset) -> Order:
-    if isinstance(shuffle, Order):
-        shuffle.check(data.node)
-        return shuffle
-    if shuffle not in (True, False):
-        raise UsageError(f"shuffle must be True, False or an order from bl.order, not {shuffle!r}.")
-    return Shuffled() if shuffle else Sequential()
-
-
-def _collation(
-    data: Dataset, pad: Padding, collate: Callable[..., Any] | None
-) -> tuple[task.Assemble, tuple[UserFunction, ...]]:
-    if collate is None:
-        collator = Collator(pad)
-        collator.check(data.node.fields)
-        return collator, data.batch_functions
-    if pad is not None:
-        raise UsageError(
-            "pad has no effect beside collate. Call bl.collate(rows, pad) in it instead."
-        )
-    return task.as_rows, (UserFunction(checks.function("collate", collate)), *data.batch_functions)

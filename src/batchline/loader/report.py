@@ -97,5 +97,5 @@ class Tally:
             stages=dict(Counter(past.stages) + running.stages if running else past.stages),
             waited=past.waited + (running.waited if running else 0),
             seconds=max(self.latest - self.first, 0.0),
-            note=getattr(executor, "note", past.note),
+            note=executor.note if executor else past.note,
         )

@@ -19,10 +19,11 @@ class Torch(Framework):
         self._torch = torch = checks.installed("torch", 'to="torch"')
         self._thread: ThreadPoolExecutor | None = None
         try:
-            self._device: Any = None if device is None else torch.device(device)
+            self._device = torch.device("cpu" if device is None else device)
         except (RuntimeError, TypeError) as error:
             raise UsageError(f"device={device!r} is not a torch device: {error}") from None
-        self._is_cuda = self._device is not None and self._device.type == "cuda"
+        self._moves = device is not None
+        self._is_cuda = self._device.type == "cuda"
         if self._is_cuda and (self._device.index or 0) >= (count := torch.cuda.device_count()):
             raise UsageError(
                 f"device={device!r} does not exist: torch sees {count} CUDA devices. "
@@ -31,7 +32,7 @@ class Torch(Framework):
 
     def tensor(self, array: Any) -> Any:
         tensor = self._shared(array)
-        return tensor if self._device is None else tensor.to(self._device)
+        return tensor.to(self._device) if self._moves else tensor
 
     def send(self, batch: Any) -> Callable[[], Any]:
         # Pinning is a copy, which the training thread should not wait for.
