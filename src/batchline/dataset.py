@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from batchline import checks, subsets, task, tree
+from batchline.cache import Cache
 from batchline.collation import Collator, column_of, is_array
 from batchline.collation.collator import Padding
 from batchline.errors import OutOfRange, UsageError
@@ -18,7 +20,7 @@ from batchline.executors.scan import checked
 from batchline.nodes import Concat, Map, Node, Take, WithColumns
 from batchline.ops import Fields, Op
 from batchline.ops.fields import Rename, Select
-from batchline.ops.functions import MapRows, UserFunction
+from batchline.ops.functions import UserFunction, as_op
 from batchline.rng import Draws, Rows, derive, permute
 from batchline.task import Job
 from batchline.tree import Key
@@ -56,11 +58,8 @@ class Dataset:
             return self._take(self._rows(index))
         rows = self._rows([index])
         if self.batch_functions:
-            result = self._run(
-                Job(self.node, Collator(), batch_functions=self.batch_functions), rows
-            )
-            return tree.map_leaves(_first, result.batch)
-        result = self._run(Job(self.node, task.as_rows), rows)
+            return tree.map_leaves(_first, _run(self._job(), rows).batch)
+        result = _run(Job(self.node, task.as_rows), rows)
         return result.batch[0] if result.rows else None
 
     def __iter__(self) -> Iterator[Any]:
@@ -70,17 +69,16 @@ class Dataset:
     def gather(self, rows: Any, pad: Padding = None) -> Any:
         """The rows at a list, mask or slice, as one batch with the draws of seed 0, epoch 0."""
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else self._rows(rows)
-        job = Job(self.node, Collator(pad), batch_functions=self.batch_functions)
-        result = self._run(job, rows)
+        result = _run(job := self._job(pad), rows)
         return result.batch if result.rows else task.blank(replace(job, fill_to=0))
 
     def lookup(self, field: Key, keys: Iterable[Any]) -> Dataset:
         """The row whose `field` equals each key, in the order of the keys."""
-        return self._take(subsets.rows_with(self._fixed_node("lookup"), field, keys))
+        return self._take(subsets.rows_with(self._row_node("lookup"), field, keys))
 
     def split(self, weights: Iterable[float], seed: int = 0) -> list[Dataset]:
         """Disjoint random parts, sized by the weights and rounded down. The last takes the rest."""
-        if not isinstance(weights, Iterable):
+        if isinstance(weights, str | Mapping) or not isinstance(weights, Iterable):
             raise UsageError(f"weights must be a list such as [8, 2], not {weights!r}.")
         # Exact arithmetic: in floats, 0.7 of 90 rows is 62.
         given = [checks.number("A weight", weight, low=0) for weight in weights]
@@ -116,12 +114,7 @@ class Dataset:
         """
         node = self._row_node("map")
         for op in ops:
-            if isinstance(op, type) and issubclass(op, Op):
-                raise UsageError(f"map needs an op, not its class: write {op.__name__}(...).")
-            is_built_in = isinstance(op, Op)
-            node = Map(
-                node, op if is_built_in else MapRows(UserFunction(checks.function("An op", op)))
-            )  # type: ignore[arg-type]
+            node = Map(node, as_op(op))
         return Dataset(node)
 
     def map_batch(self, fn: Callable[..., Any]) -> Dataset:
@@ -149,11 +142,18 @@ class Dataset:
         """Add `index`, each row's number in this dataset."""
         return Dataset(WithColumns(self._row_node("with_index"), {"index": None}))
 
+    def cache(self, path: str | os.PathLike[str]) -> Dataset:
+        """Store rows as they are at this point in a folder, filling it as they are first read.
+
+        It is keyed on the source and the ops, so it never serves a stale row.
+        """
+        return Dataset(Cache(self._fixed_node("cache"), path))
+
     def _take(self, rows: range | Rows) -> Dataset:
         return Dataset(Take(self.node, rows), self.batch_functions)
 
-    def _run(self, job: Job, rows: Rows) -> task.Result:
-        return checked(task.run(job, 0, [rows]).results[0])
+    def _job(self, pad: Padding = None) -> Job:
+        return Job(self.node, Collator(pad), batch_functions=self.batch_functions)
 
     def _rows(self, index: Any) -> Rows:
         """A checked copy of a list of row numbers, or the rows that a mask chooses."""
@@ -187,14 +187,17 @@ class Dataset:
 def concat(*datasets: Dataset) -> Dataset:
     """The rows of several datasets with the same fields and classes, one after the other."""
     if not datasets or not all(isinstance(data, Dataset) for data in datasets):
-        raise UsageError(
-            f"concat takes one or more Datasets, as in concat(a, b), not {datasets!r}."
-        )
+        raise UsageError(f"concat takes Datasets, as in concat(a, b), not {datasets!r:.80}.")
     nodes = [data._row_node("concat") for data in datasets]
-    _require_equal("fields", [_fields(node) for node in nodes], set, "Use select or rename.")
+    fields = [_fields(node) for node in nodes]
+    _require_equal("fields", fields, set, "Use select or rename.")
     remedy = "Pass the same classes= to each, so that labels agree."
     _require_equal("classes", [node.classes for node in nodes], list, remedy)
-    return Dataset(Concat(nodes))
+    return Dataset(Concat(nodes, order=next(filter(None, fields), None)))
+
+
+def _run(job: Job, rows: Rows) -> task.Result:
+    return checked(task.run(job, 0, [rows]).results[0])
 
 
 def _require_equal(

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from batchline.columns import Column, Dense
-from batchline.digest import digest
+from batchline.digest import code_digest, digest
 from batchline.errors import Place
 from batchline.ops import Fields, Op, applied
 from batchline.rng import Draws, Rows
@@ -109,7 +109,7 @@ class Map(Derived):
         return applied(self.op, self.parent.read(rows, draws), own)
 
     def fingerprint(self) -> str:
-        return digest(self.parent.fingerprint(), self.op)
+        return code_digest(self.parent.fingerprint(), self.op)
 
 
 class WithColumns(Derived):
@@ -118,8 +118,9 @@ class WithColumns(Derived):
     def __init__(self, parent: Node, columns: Mapping[str, Column | None]) -> None:
         super().__init__(parent)
         self.columns = columns
-        is_named = parent.fields is not None and all(isinstance(f, str) for f in parent.fields)
-        self.fields = tuple(dict.fromkeys([*(parent.fields or ()), *columns])) if is_named else None
+        self.fields = None
+        if parent.fields and all(isinstance(field, str) for field in parent.fields):
+            self.fields = tuple(dict.fromkeys([*parent.fields, *columns]))
 
     def read(self, rows: Rows, draws: Draws) -> Table:
         table = self.parent.read(rows, draws)
@@ -128,14 +129,15 @@ class WithColumns(Derived):
         return table.with_columns(added)
 
     def fingerprint(self) -> str:
-        return digest(self.parent.fingerprint(), self.columns)
+        return code_digest(self.parent.fingerprint(), self.columns)
 
 
 class Concat(Node):
     """The rows of several nodes, one node after the other."""
 
-    def __init__(self, parts: Sequence[Node]) -> None:
+    def __init__(self, parts: Sequence[Node], order: Fields = None) -> None:
         self.parts = parts
+        self._order = order or ()  # of the fields, which the parts may each list differently
         self.starts = np.cumsum([0, *map(len, parts)])
         self.fields = parts[0].fields
         self.classes = next((part.classes for part in parts if part.classes), None)
@@ -152,7 +154,7 @@ class Concat(Node):
             slots = np.flatnonzero(part_of == part)
             table = self.parts[part].read(rows[slots] - self.starts[part], draws.take(slots))
             tables.append(replace(table, slots=slots[table.slots]))
-        return merge(tables)
+        return merge(tables).ordered(self._order)
 
     def locate(self, row: int) -> Place:
         part = int(np.searchsorted(self.starts, row, side="right")) - 1

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def derive(*parts: int | str) -> int:
     """A 64-bit key that depends on every part and on their order."""
     key = 0
     for part in parts:
-        word = int.from_bytes(part.encode(), "little") if isinstance(part, str) else part
+        word = int.from_bytes(part.encode(), "little") if isinstance(part, str) else int(part)
         key = _mix(((key ^ word) + _GOLDEN) & _MASK)
         if word > _MASK:
             key = derive(key, word >> 64)
@@ -55,7 +56,10 @@ class Draws:
         self._used = 0
 
     def take(self, rows: Rows | slice) -> Draws:
-        return Draws(self._key, self._positions[rows])
+        """The rest of this stream, for some of its rows."""
+        taken = Draws(self._key, self._positions[rows])
+        taken._used = self._used
+        return taken
 
     def fork(self, label: int | str) -> Draws:
         """An independent stream for the same rows."""
@@ -63,7 +67,7 @@ class Draws:
 
     def bits(self, count: int | None = None) -> NDArray[np.uint64]:
         """uint64 [rows], or [rows, count]."""
-        streams = np.arange(self._used, self._used + (count or 1))
+        streams = np.arange(self._used, self._used + (1 if count is None else count))
         self._used += len(streams)
         bits = hashed(hashed(self._key, streams), self._positions[:, None])
         return bits[:, 0] if count is None else bits
@@ -78,6 +82,31 @@ class Draws:
     def below(self, bound: Any, count: int | None = None) -> Rows:
         """int64 in [0, bound). `bound` may differ from row to row."""
         return self.uniform(0, bound, count).astype(np.int64)
+
+
+def generators(draws: Draws) -> Iterator[np.random.Generator]:
+    """A NumPy Generator for each row."""
+    np.random.bit_generator.ISpawnableSeedSequence.register(_Seed)
+    seeds: list[Any] = list(map(_Seed, draws.bits(4)))
+    return map(np.random.Generator, map(np.random.PCG64, seeds))
+
+
+class _Seed:
+    """Hands PCG64 bits that are random already. A SeedSequence takes far longer to mix them."""
+
+    def __init__(self, bits: NDArray[np.uint64]) -> None:
+        self._bits = bits
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
+        is_for_pcg = n_words == len(self._bits) and dtype is np.uint64
+        return self._bits if is_for_pcg else self._sequence.generate_state(n_words, dtype)
+
+    def spawn(self, n_children: int) -> list[np.random.SeedSequence]:
+        return self._sequence.spawn(n_children)
+
+    @functools.cached_property
+    def _sequence(self) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self._bits.tolist())
 
 
 def permute(positions: Rows, length: int, key: int) -> Rows:

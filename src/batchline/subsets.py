@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from batchline.collation import as_numpy, is_array
-from batchline.columns import Dense
+from batchline.collation import Collator, as_numpy, is_array
+from batchline.columns import Column, Dense
 from batchline.digest import digest
 from batchline.errors import UnknownKey, UsageError
 from batchline.executors.scan import scan
-from batchline.nodes import Map, Node
+from batchline.nodes import Map, Node, WithColumns
 from batchline.ops.fields import Select
 from batchline.ops.functions import KeepRows, UserFunction
 from batchline.rng import Rows
@@ -30,14 +30,13 @@ def rows_where(node: Node, function: UserFunction, batched: bool, key: str | Non
         raise UsageError(f"key must be a string, not {key!r}.")
 
     def search() -> dict[str, Rows]:
-        job = Job(Map(node, KeepRows(function, batched)), _as_slots)
-        found = [first + slots for first, slots in scan(job, "filter")]
+        job = Job(_numbered(Map(node, KeepRows(function, batched))), Collator())
+        found = [batch["index"] for _, batch in scan(job, "filter")]
         return {"rows": np.concatenate([np.empty(0, np.int64), *found])}
 
-    stored = (
-        search() if key is None else remembered("filter-1", digest(key, node.fingerprint()), search)
-    )
-    return stored["rows"]
+    if key is None:
+        return search()["rows"]
+    return remembered("filter-1", digest(key, node.fingerprint()), search)["rows"]
 
 
 def rows_with(node: Node, field: Key, keys: Iterable[Any]) -> Rows:
@@ -45,30 +44,35 @@ def rows_with(node: Node, field: Key, keys: Iterable[Any]) -> Rows:
         raise UsageError(f"lookup takes a list of keys: write [{keys!r}].")
     wanted = [_hashable(key) for key in keys]
     found: dict[Any, int | None] = dict.fromkeys(wanted)
-    for first, (slots, values) in scan(Job(Map(node, Select((field,))), _as_keys), "lookup"):
-        for slot, value in zip(slots.tolist(), values, strict=True):
+    job = Job(_numbered(Map(node, Select((field,), as_tuple=True))), _as_keys)
+    for _, batch in scan(job, "lookup"):
+        for value, number in batch:
             if value in found:
                 if found[value] is not None:
                     raise UsageError(
-                        f"Rows {found[value]} and {first + slot} both have {field}={value!r}. "
+                        f"Rows {found[value]} and {number} both have {field}={value!r}. "
                         "lookup needs unique keys; use filter to keep every match."
                     )
-                found[value] = first + slot
+                found[value] = number
     for key, row in found.items():
         if row is None:
             raise UnknownKey(f"No row has {field}={key!r}.")
     return np.array([found[key] for key in wanted], np.int64)
 
 
-def _as_slots(table: Table, bounds: Sequence[int]) -> list[Any]:
-    return [table.slots[start:stop] for start, stop in itertools.pairwise(bounds)]
+def _numbered(node: Node) -> Node:
+    return WithColumns(node, {"index": None})
 
 
 def _as_keys(table: Table, bounds: Sequence[int]) -> list[Any]:
-    [column] = table.columns.values()
-    is_flat = isinstance(column, Dense) and column.base.ndim == 1
-    keys = column.array.tolist() if is_flat else [_hashable(v) for v in column.values()]  # type: ignore[attr-defined]
-    return [(table.slots[a:b], keys[a:b]) for a, b in itertools.pairwise(bounds)]
+    rows = list(zip(*map(_keys, table.columns.values()), strict=True))
+    return [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+
+def _keys(column: Column) -> list[Any]:
+    if isinstance(column, Dense) and column.base.ndim == 1:
+        return column.array.tolist()
+    return [_hashable(value) for value in column.values()]
 
 
 def _hashable(key: Any) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from batchline import checks, columns, tree
 from batchline.columns import Column, Objects
+from batchline.errors import UsageError
 from batchline.rng import Rows
 from batchline.tree import ABSENT, BARE, Form, Key
 
@@ -65,13 +66,26 @@ class Table:
 
     def chosen(self, sources: Mapping[Key, Key], form: Form) -> Table:
         """Only some fields, given as the old name of each new one."""
+        taken = {new: self[old] for new, old in sources.items()}
+        if self.declared is _DISPUTED:
+            return Table(taken, self.slots, form, _DISPUTED)
         names = {old: new for new, old in sources.items()}
         declared = {
             new: self.declared[old].renamed(names)
             for new, old in sources.items()
             if old in self.declared
         }
-        return Table({new: self[old] for new, old in sources.items()}, self.slots, form, declared)
+        return Table(taken, self.slots, form, declared)
+
+    def ordered(self, fields: Sequence[Key]) -> Table:
+        """With these fields first."""
+        first = {field: self.columns[field] for field in fields if field in self.columns}
+        return replace(self, columns={**first, **self.columns})
+
+    def require(self, field: Key) -> None:
+        """Refuse a field that any row lacks, in the words that the row would get on its own."""
+        if lacking := columns.absent(self[field]):
+            checks.field(field, self.row(lacking[0]))
 
     def take(self, rows: Rows | slice) -> Table:
         taken = {key: column.take(rows) for key, column in self.columns.items()}
@@ -81,7 +95,27 @@ class Table:
         return tree.build(self.form, {key: c.value(row) for key, c in self.columns.items()})
 
     def rows(self) -> list[Any]:
-        return [self.row(row) for row in range(len(self))]
+        if not self.columns:
+            return [self.row(row) for row in range(len(self))]
+        rows = zip(*(column.values() for column in self.columns.values()), strict=True)
+        if self.form is tuple:
+            return list(rows)
+        return [tree.build(self.form, dict(zip(self.columns, row, strict=True))) for row in rows]
+
+
+class _Disputed(Mapping[Key, Declaration]):
+    """Stands for the declarations of rows that disagree, which is harmless until an op asks."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise UsageError(
+            "The parts of a concat declare different boxes or masks. Declare the same in each "
+            "part, or declare them after the concat."
+        )
+
+    __getitem__ = __iter__ = __len__ = _refuse
+
+
+_DISPUTED = _Disputed()
 
 
 def merge(tables: Sequence[Table]) -> Table:
@@ -99,6 +133,11 @@ def merge(tables: Sequence[Table]) -> Table:
         return columns.concat([t.columns.get(key) or Objects.of([ABSENT] * len(t)) for t in tables])
 
     keys = dict.fromkeys(key for table in tables for key in table.columns)
-    return replace(first, columns={key: joined(key) for key in keys}, slots=slots).take(
-        np.argsort(slots)
-    )
+    merged = Table({key: joined(key) for key in keys}, slots, first.form, _agreed(tables))
+    return merged.take(np.argsort(slots))
+
+
+def _agreed(tables: Sequence[Table]) -> Mapping[Key, Declaration]:
+    first, *others = (table.declared for table in tables)
+    is_agreed = first is not _DISPUTED and all(o is not _DISPUTED and o == first for o in others)
+    return first if is_agreed else _DISPUTED

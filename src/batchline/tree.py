@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any
@@ -36,7 +37,7 @@ def split(rows: Sequence[Any]) -> tuple[Form, dict[Key, Sequence[Any]]]:
     forms = {form_of(kind) for kind in set(map(type, rows))}
     form = forms.pop() if len(forms) == 1 else None
     if form is dict:
-        keys = dict.fromkeys(key for row in rows for key in row)
+        keys = dict.fromkeys(itertools.chain.from_iterable(rows))
         return dict, {key: [row.get(key, ABSENT) for row in rows] for key in keys}
     if form is not None and len(set(map(len, rows))) == 1:
         return form, dict(enumerate(zip(*rows, strict=True)))

@@ -2,6 +2,16 @@
 
 from batchline.collation.collator import Collator, collate
 from batchline.collation.padding import Pad, filled, masked
-from batchline.collation.values import as_numpy, column_of, is_array
+from batchline.collation.values import as_numpy, column_of, is_array, with_tuples
 
-__all__ = ["Collator", "Pad", "as_numpy", "collate", "column_of", "filled", "is_array", "masked"]
+__all__ = [
+    "Collator",
+    "Pad",
+    "as_numpy",
+    "collate",
+    "column_of",
+    "filled",
+    "is_array",
+    "masked",
+    "with_tuples",
+]

@@ -6,13 +6,15 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from batchline import checks, tree, workspace
 from batchline.collation.padding import Pad
-from batchline.collation.values import Mismatch, as_arrays, require_alike
+from batchline.collation.values import Mismatch, as_arrays, require_alike, with_tuples
 from batchline.columns import Array, Arrays, Column, Objects
-from batchline.errors import DataError, UsageError
+from batchline.errors import DataError, UnknownKey, UsageError
 from batchline.table import Table
-from batchline.tree import ABSENT, BARE, Key
+from batchline.tree import ABSENT, BARE, DROP, Key
 
 Path = tuple[Key, ...]
 Padding = Mapping[Any, Pad] | Pad | None
@@ -26,10 +28,13 @@ def collate(rows: Iterable[Any], pad: Padding = None) -> Any:
     Arrays are stacked, Python ints give int64 and floats float32, and other values stay lists.
     Rows that are None are left out.
     """
-    present = [row for row in rows if row is not None]
+    if isinstance(rows, Mapping | str) or not isinstance(rows, Iterable):
+        raise UsageError(f"collate takes a list of rows, not a {type(rows).__name__}.")
+    present = {slot: row for slot, row in enumerate(rows) if row is not None and row is not DROP}
     if not present:
         raise UsageError("collate needs at least one row, to know the batch's fields.")
-    return Collator(pad)(Table.from_rows(present), [0, len(present)])[0]
+    table = Table.from_rows(with_tuples(list(present.values())), np.array(list(present)))
+    return Collator(pad)(table, [0, len(table)])[0]
 
 
 class Collator:
@@ -40,21 +45,31 @@ class Collator:
         if not isinstance(pads, Mapping) or not all(isinstance(p, Pad) for p in pads.values()):
             raise UsageError(f'pad must be like {{"x": bl.Pad()}}, not {pad!r}.')
         self._pads = {key if isinstance(key, tuple) else (key,): p for key, p in pads.items()}
+        for path, p in self._pads.items():
+            if path and path[-1] in (p.lengths, p.mask):
+                raise UsageError(f"{p} would overwrite {_name(path)}. Choose another name.")
 
     def check(self, fields: Sequence[Key] | None, parent: Path = ()) -> None:
         """Refuse a Pad for a field that does not exist."""
-        for path in self._pads:
-            if path[:-1] == parent or (path[: len(parent)] == parent and path != parent):
-                checks.field(path[len(parent)] if path else BARE, fields)
+        for key in self._padded_fields(parent):
+            checks.field(key, fields)
+        if parent in self._pads and any(isinstance(field, str) for field in fields or ()):
+            example = _key((*parent, next(iter(fields or ()))))
+            raise UsageError(f"Say which field to pad, as in pad={{{example!r}: bl.Pad()}}.")
 
     def __call__(self, table: Table, bounds: Sequence[int]) -> list[Any]:
         """A batch of the rows from each bound to the next. A DataError's `row` is a slot."""
         return self._batches(table, bounds, ())
 
+    def _padded_fields(self, parent: Path) -> list[Key]:
+        depth = len(parent)
+        return [path[depth] for path in self._pads if len(path) > depth and path[:depth] == parent]
+
     def _batches(self, table: Table, bounds: Sequence[int], parent: Path) -> list[Any]:
+        if table.form is tuple and parent in self._pads:  # sequences, which happen to be as long
+            table = Table({BARE: Objects.of(table.rows())}, table.slots, None)
         if table.form is None:
-            values, added = self._field(table, BARE, bounds, parent)
-            batches = values
+            batches, added = self._field(table, BARE, bounds, parent)
         else:
             self.check(list(table.columns), parent)
             fields, added = {}, {}
@@ -74,6 +89,8 @@ class Collator:
     ) -> tuple[list[Any], dict[str, list[Array]]]:
         """One field of each batch, and the fields that padding it adds."""
         column, pad, parts = table.columns[key], self._pads.get(path), itertools.pairwise(bounds)
+        if isinstance(column, Arrays):
+            self._require_leaf(path)
         if pad is None and isinstance(column, Arrays) and _is_uniform(shapes := column.shapes()):
             # Small batches are cut from one array: one copy, and one release of the GIL, for all.
             whole = _written(column, shapes[0].tolist())
@@ -97,15 +114,20 @@ class Collator:
         pad = self._pads.get(path)
         if not isinstance(column, Arrays):
             values = column.items.tolist() if isinstance(column, Objects) else column.values()
-            if _structure(values, is_padded=pad is not None) is not None:
+            kinds = set(map(type, values))
+            if _structure(values, kinds, is_padded=pad is not None) is not None:
                 nested = Table.from_rows(values, slots)
                 return self._batches(nested, [0, len(values)], path)[0], {}
-            if values[0] is ABSENT:
+            if values[0] is ABSENT:  # only rows of other batches have it
+                if pad is not None:
+                    raise UnknownKey(f"There is no {_name(path)} to pad.")
                 return ABSENT, {}
+            self._require_leaf(path)
             if (arrays := as_arrays(values, lists_too=pad is not None)) is None:
                 if pad is not None:
                     raise UsageError(f"Only numbers can be padded, and {_name(path)} holds none.")
-                return column.values() if isinstance(column, Objects) else values, {}
+                is_shared = isinstance(column, Objects) and not kinds <= {str, bytes}
+                return column.values() if is_shared else values, {}
             column = arrays
         shapes = column.shapes()
         _require_stackable(shapes, pad.axes(shapes.shape[1]) if pad else [], path)
@@ -115,8 +137,12 @@ class Collator:
         out = _written(column, shape.tolist(), pad.fill(column.dtype))
         return out, pad.added_fields(shapes, shape)
 
+    def _require_leaf(self, path: Path) -> None:
+        for key in self._padded_fields(path):
+            raise UnknownKey(f"There is no field {key!r} to pad: {_name(path)} is a single value.")
 
-def _structure(values: list[Any], *, is_padded: bool) -> tree.Form:
+
+def _structure(values: list[Any], kinds: set[type], *, is_padded: bool) -> tree.Form:
     """The form of values that must all have the same one."""
 
     def describe(value: Any) -> str:
@@ -127,10 +153,11 @@ def _structure(values: list[Any], *, is_padded: bool) -> tree.Form:
             return "is a single value"
         return "is a dict" if form is dict else f"is a {form.__name__} of {len(value)}"
 
-    kinds = set(map(type, values))
     if tree.Marker in kinds or any(map(tree.form_of, kinds)):
         remedy = "Give all rows the same fields. For values that vary in number, use a list."
         require_alike(values, describe, describe, remedy)
+        if not is_padded:  # two classes of named tuple can have one name
+            require_alike(values, lambda value: tree.form_of(type(value)), repr, remedy)
     form = tree.form_of(type(values[0]))
     return None if is_padded and form is not dict else form
 
@@ -142,12 +169,13 @@ def _is_uniform(shapes: Array) -> bool:
 def _require_stackable(shapes: Array, padded: list[int], path: Path) -> None:
     fixed = [axis for axis in range(shapes.shape[1]) if axis not in padded]
     if not _is_uniform(shapes[:, fixed]):
-        key = path[0] if len(path) == 1 else path
+        pad = 'bl.Pad(axis="all")'
+        example = f"{{{_key(path)!r}: {pad}}}" if path else pad
         require_alike(
             shapes.tolist(),
             lambda shape: tuple(shape[axis] for axis in fixed),
             lambda shape: f"has shape {tuple(shape)}",
-            f'Resize the rows to one shape, or pass pad={{{key!r}: bl.Pad(axis="all")}}.',
+            f"Resize the rows to one shape, or pass pad={example}.",
         )
 
 
@@ -160,5 +188,9 @@ def _written(column: Arrays, shape: list[int], fill: Any = 0) -> Array:
     return out
 
 
+def _key(path: Path) -> Key:
+    return path[0] if len(path) == 1 else path
+
+
 def _name(path: Path) -> str:
-    return "the row" if not path else f"field {path[0] if len(path) == 1 else path!r}"
+    return f"field {_key(path)!r}" if path else "the row"

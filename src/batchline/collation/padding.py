@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -50,9 +51,15 @@ class Pad:
             )
         if np.ndim(self.value) or np.asarray(self.value).dtype.kind not in "biufc":
             raise UsageError(f"value must be a number, not {self.value!r}.")
+        for argument, name in ("lengths", self.lengths), ("mask", self.mask):
+            if not isinstance(name, str | None):
+                raise UsageError(f"{argument} must be the name of a field to add, not {name!r}.")
         if self.lengths is not None and self.lengths == self.mask:
             raise UsageError(f"lengths and mask need different names; both are {self.mask!r}.")
-        np.dtype(self.mask_dtype)
+        try:
+            np.dtype(self.mask_dtype)
+        except TypeError:
+            raise UsageError(f"mask_dtype must be a dtype, not {self.mask_dtype!r}.") from None
 
     def axes(self, rank: int) -> list[int]:
         axes = range(rank) if self.axis == "all" else _as_tuple(self.axis)
@@ -78,19 +85,17 @@ class Pad:
     def fill(self, dtype: np.dtype[Any]) -> Any:
         with np.errstate(all="ignore"):
             fill = np.asarray(self.value).astype(dtype)[()]
-        if dtype.kind in "biu" and fill != self.value:
-            raise UsageError(
-                f"Pad's value={self.value} does not fit {dtype}. Widen the field first."
-            )
+        overflows = dtype.kind == "f" and np.isinf(fill) and np.isfinite(self.value)
+        if overflows or (dtype.kind in "biu" and fill.item() != self.value):
+            raise UsageError(f"Pad's value={self.value} does not fit {dtype}. Widen the field.")
         return fill
 
     def added_fields(self, shapes: Rows, shape: Rows) -> dict[str, Array]:
         axes = self.axes(len(shape))
         lengths, added = shapes[:, axes], {}
         if self.lengths is not None:
-            added[self.lengths] = _owned(
-                lengths[:, 0] if np.ndim(self.axis) == 0 and self.axis != "all" else lengths
-            )
+            is_one_axis = isinstance(self.axis, Integral)
+            added[self.lengths] = _owned(lengths[:, 0] if is_one_axis else lengths)
         if self.mask is not None:
             added[self.mask] = _mask(lengths, shape[axes].tolist(), self.mask_dtype)
         return added
@@ -108,6 +113,8 @@ def _owned(array: Array) -> Array:
 
 def _mask(lengths: Rows, sizes: list[int], dtype: Any) -> Array:
     mask = workspace.empty((len(lengths), *sizes), dtype)
+    if not sizes:
+        return _owned(np.ones_like(mask))
     if len(sizes) == 1:
         return np.less(np.arange(sizes[0]), lengths, out=mask)
 
@@ -130,10 +137,17 @@ def filled(batch: Any, rows: int, keep: int, size: int) -> Any:
     """The first `keep` of a batch's `rows` rows, then zeros (None in lists) up to `size`."""
 
     def fill(field: Any) -> Any:
-        if isinstance(field, list) and len(field) == rows:
-            return field[:keep] + [None] * (size - keep)
-        if not is_array(field) or tuple(field.shape[:1]) != (rows,):
+        if isinstance(field, list):
+            if len(field) == rows:
+                return field[:keep] + [None] * (size - keep)
+            return [filled(item, rows, keep, size) for item in field]  # such as several views
+        has_shape = is_array(field) or isinstance(field, np.ndarray)
+        if not has_shape or tuple(field.shape[:1]) != (rows,):
             return field
+        if not is_array(field):
+            blank = None if field.dtype == object else ""
+            blanks = np.full((size - keep, *field.shape[1:]), blank, field.dtype)
+            return np.concatenate([field[:keep], blanks])
         column = Dense(as_numpy(field)[:keep])
         out = workspace.empty((size, *field.shape[1:]), column.dtype)
         column.write(out)

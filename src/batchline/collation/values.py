@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,8 @@ from batchline.columns import Array, Arrays, Column, Dense, Objects, Ragged
 from batchline.errors import UsageError
 
 _PYTHON_DTYPES = {bool: np.bool_, int: np.int64, float: np.float32, complex: np.complex64}
-_EXACT_IN_FLOAT32 = 2**24
+_EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 2**24, 2**53
+_STACKED_UP_TO = 4096  # bytes in a row; copying less costs less than a Python call for it
 
 
 class Mismatch(Exception):
@@ -34,6 +38,17 @@ def as_numpy(array: Any) -> Array:
     if type(array) is np.ndarray:
         return array
     return np.asarray(array.detach() if hasattr(array, "detach") else array)
+
+
+def with_tuples(rows: Sequence[Any]) -> Sequence[Any]:
+    """The rows, with each one like `[image, label]` as the tuple that it stands for."""
+    if list not in set(map(type, rows)):
+        return rows
+    return [tuple(row) if _is_list_of_fields(row) else row for row in rows]
+
+
+def _is_list_of_fields(row: Any) -> bool:
+    return type(row) is list and any(is_array(value) and value.ndim for value in row)
 
 
 def column_of(name: str, values: Any) -> Column:
@@ -75,13 +90,17 @@ def as_arrays(values: Sequence[Any], *, lists_too: bool = False) -> Arrays | Non
         require_alike(values, is_numeric, _described, "Give every row a number, or none.")
     if all(issubclass(kind, int | float | complex | np.generic) for kind in examples):
         return Dense(_scalars(values))
-    arrays = [as_numpy(value) if is_array(value) else _nested(value) for value in values]
-    require_alike(arrays, np.ndim, lambda a: f"has shape {a.shape}", "Give all rows one rank.")
-    # An empty list says nothing about the dtype.
-    typed = [a for a, v in zip(arrays, values, strict=True) if a.size or is_array(v)] or arrays
-    if any(array.dtype.kind in "OSTU" for array in typed):
+    arrays = values if examples.keys() == {np.ndarray} else _converted(values)
+    dtypes = set(map(attrgetter("dtype"), arrays))
+    if any(dtype.kind in "OSTU" for dtype in dtypes):
         return None
-    return Ragged.of(arrays, _common_dtype(arrays, {array.dtype for array in typed}))
+    dtype = _common_dtype(values, dtypes)
+    shapes = set(map(attrgetter("shape"), arrays))
+    if len(set(map(len, shapes))) > 1:
+        require_alike(arrays, np.ndim, lambda a: f"has shape {a.shape}", "Give all rows one rank.")
+    if len(shapes) == 1 and arrays[0].nbytes <= _STACKED_UP_TO:
+        return Dense(np.array(arrays, dtype))
+    return Ragged.of(arrays, dtype)
 
 
 def require_alike(
@@ -92,10 +111,9 @@ def require_alike(
 ) -> None:
     """Raise a Mismatch unless `measure` is the same for all values. The rarest takes the blame."""
     measures = [measure(value) for value in values]
-    if len(kinds := dict.fromkeys(measures)) > 1:
-        usual, *_, odd = (
-            measures.index(k) for k in sorted(kinds, key=measures.count, reverse=True)
-        )
+    if len(kinds := Counter(measures)) > 1:
+        (usual, _), *_, (odd, _) = kinds.most_common()
+        usual, odd = measures.index(usual), measures.index(odd)
         problem = f"{describe(values[odd])}, but in another row it {describe(values[usual])}"
         raise Mismatch(odd, problem, remedy)
 
@@ -105,33 +123,56 @@ def _described(value: Any) -> str:
 
 
 def _scalars(values: Sequence[Any]) -> Array:
-    kinds = set(map(type, values))
-    dtypes = {_scalar_dtype(kind, values) for kind in kinds}
-    if kinds == {int, float}:
-        largest = max(abs(value) for value in values if type(value) is int)
-        dtypes = {np.dtype(np.float32)} if largest <= _EXACT_IN_FLOAT32 else dtypes
+    dtypes = {_scalar_dtype(kind, values) for kind in set(map(type, values))}
     dtype = _common_dtype(values, dtypes)
     try:
         with np.errstate(over="raise"):
             return np.array(values, dtype)
     except (OverflowError, FloatingPointError):
-        index = max(
-            range(len(values)), key=lambda i: abs(values[i]) if np.isfinite(1.0 * values[i]) else 0
-        )
+        sizes = [abs(value) if abs(value) < math.inf else 0 for value in values]
+        index = sizes.index(max(sizes))
         problem = f"holds {values[index]}, which does not fit {dtype}"
         raise Mismatch(index, problem, "Give it as a NumPy value of a wider dtype.") from None
 
 
 def _scalar_dtype(kind: type[Any], values: Sequence[Any]) -> np.dtype[Any]:
-    if issubclass(kind, np.generic):
+    if issubclass(kind, np.datetime64 | np.timedelta64 | np.void):  # the type is not the dtype
         return np.asarray([value for value in values if type(value) is kind]).dtype
+    if issubclass(kind, np.generic):
+        return np.dtype(kind)
     return next(np.dtype(dtype) for base, dtype in _PYTHON_DTYPES.items() if issubclass(kind, base))
 
 
-def _nested(value: Any) -> Array:
-    """Python numbers in lists, with the dtypes that they would have alone."""
-    array = np.asarray(value, None if np.size(value) else np.int64)
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+def _converted(values: Sequence[Any]) -> list[Array]:
+    """Each value as an array. An empty list takes its dtype and rank from the others."""
+    arrays = []
+    for index, value in enumerate(values):
+        try:
+            arrays.append(as_numpy(value) if is_array(value) else _listed(value))
+        except Mismatch as mismatch:
+            raise Mismatch(index, mismatch.problem, mismatch.remedy) from None
+        except (TypeError, ValueError) as error:
+            remedy = "Give it as a rectangular array on the CPU, in a dtype of NumPy's."
+            raise Mismatch(index, f"cannot be made an array ({error})", remedy) from None
+    telling = [array.size > 0 or is_array(v) for array, v in zip(arrays, values, strict=True)]
+    if all(telling) or not any(telling):
+        return arrays
+    model = arrays[telling.index(True)]
+    empty = np.empty((0, *model.shape[1:]), model.dtype)
+    return [array if tells else empty for array, tells in zip(arrays, telling, strict=True)]
+
+
+def _listed(value: Any) -> Array:
+    """Numbers in lists, with the dtype that they would have as rows."""
+    array = np.asarray(value)
+    if not array.size:
+        return array.astype(np.int64)
+    if array.dtype.kind in "iOSU":
+        return array
+    while isinstance(value, list | tuple) and isinstance(value[0], list | tuple):
+        value = [item for part in value for item in part]
+    flat = value if isinstance(value, list | tuple) else [value]
+    return array if np.ndim(flat[0]) else _scalars(flat).reshape(array.shape)
 
 
 def _common_dtype(values: Sequence[Any], dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
@@ -139,17 +180,28 @@ def _common_dtype(values: Sequence[Any], dtypes: set[np.dtype[Any]]) -> np.dtype
         return next(iter(dtypes))
     remedy = "Give all rows one dtype."
     if any(dtype.kind not in "biufc" for dtype in dtypes):
-        require_alike(
-            values, lambda v: np.asarray(v).dtype, lambda v: f"is {np.asarray(v).dtype}", remedy
-        )
+        require_alike(values, _dtype_of, lambda value: f"is {_dtype_of(value)}", remedy)
     common = np.result_type(*dtypes)
-    if common.kind in "fc":  # NumPy sends 64-bit integers to float64, which may round them
-        for index, array in enumerate(map(np.asarray, values)):
-            if (
-                array.dtype.kind in "iu"
-                and array.size
-                and max(int(array.max()), -int(array.min())) > 2**53
-            ):
-                problem = f"is {array.dtype}, with values that other rows' {common} would round"
-                raise Mismatch(index, problem, remedy)
+    if common.kind not in "fc":
+        return common
+    sizes = list(map(_largest_integer, values))
+    if max(sizes) > _EXACT_IN_FLOAT64:
+        problem = f"holds integers that other rows' {common} would round"
+        raise Mismatch(sizes.index(max(sizes)), problem, remedy)
+    # A whole number among Python floats, as JSON gives them, is no reason for float64.
+    if max(sizes) <= _EXACT_IN_FLOAT32 and not any(map(is_array, values)):
+        return np.result_type(*(dtype for dtype in dtypes if dtype.kind in "fc"), np.float32)
     return common
+
+
+def _dtype_of(value: Any) -> np.dtype[Any]:
+    return as_numpy(value).dtype
+
+
+def _largest_integer(value: Any) -> int:
+    if isinstance(value, int | float):
+        return abs(value) if isinstance(value, int) else 0
+    array = as_numpy(value)
+    if array.dtype.kind not in "iu" or not array.size:
+        return 0
+    return max(int(array.max()), -int(array.min()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from batchline import checks
@@ -19,15 +19,20 @@ class Select(Op):
     as_tuple: bool = False
 
     def __post_init__(self) -> None:
-        if not self.fields or any(isinstance(field, list) for field in self.fields):
+        if not self.fields or not all(isinstance(field, Hashable) for field in self.fields):
             raise UsageError(f'select takes names, as in select("a", "b"), not {self.fields!r}.')
 
     def fields_after(self, fields: Fields) -> Fields:
         for field in self.fields:
             checks.field(field, fields)
-        return tuple(range(len(self.fields))) if self.as_tuple else self.fields
+        if self.as_tuple:
+            return tuple(range(len(self.fields)))
+        # A number is a position in tuple rows, and positions are counted afresh.
+        return self.fields if all(isinstance(field, str) for field in self.fields) else None
 
     def apply(self, table: Table, draws: Draws) -> Table:
+        for field in self.fields:
+            table.require(field)
         if self.as_tuple or table.form is not dict:
             return table.chosen(dict(enumerate(self.fields)), tuple)
         return table.chosen({field: field for field in self.fields}, dict)
@@ -41,6 +46,8 @@ class Rename(Op):
         return None if fields is None else tuple(self._sources(fields))
 
     def apply(self, table: Table, draws: Draws) -> Table:
+        for field in self.new_to_old.values():
+            table.require(field)
         return table.chosen(self._sources(tuple(table.columns)), dict)
 
     def _sources(self, fields: tuple[Key, ...]) -> dict[Key, Key]:

@@ -6,16 +6,17 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
-from batchline import columns, tree, workspace
-from batchline.collation import Collator
+from batchline import checks, columns, tree, workspace
+from batchline.collation import Collator, with_tuples
 from batchline.columns import Column, Objects
 from batchline.errors import DataError, UsageError
-from batchline.ops.base import Fields, Op
-from batchline.rng import Draws
+from batchline.ops.base import Op
+from batchline.rng import Draws, Rows, generators
 from batchline.table import Table
 from batchline.tree import ABSENT, DROP, Key
 
@@ -26,13 +27,19 @@ class UserFunction:
 
     function: Callable[..., Any]
 
+    def __post_init__(self) -> None:
+        signature = _signature(self.function, follow_wrapped=False)
+        try:
+            signature.bind(None, **({"rng": None} if self.is_random else {}))
+        except TypeError as error:
+            raise UsageError(
+                f"{self.name}{signature} must take one argument, and may take rng: {error}. "
+                "Fix other arguments with functools.partial."
+            ) from None
+
     @cached_property
     def is_random(self) -> bool:
-        try:
-            parameter = inspect.signature(self.function).parameters.get("rng")
-        except (TypeError, ValueError):  # some built-ins have no signature
-            return False
-        return parameter is not None
+        return "rng" in _signature(self.function, follow_wrapped=True).parameters
 
     @property
     def name(self) -> str:
@@ -40,15 +47,31 @@ class UserFunction:
 
     def __call__(self, values: Sequence[Any], draws: Draws) -> list[Any]:
         """The function's result for each value. `draws` has a row for each."""
-        seeds = draws.bits().tolist() if self.is_random else None
-        results = []
-        for index, value in enumerate(values):
-            workspace.checkpoint()
-            if seeds is None:
-                results.append(self.function(value))
-            else:
-                results.append(self.function(value, rng=np.random.default_rng(seeds[index])))
+        function, results = self.function, []
+        rngs = generators(draws) if self.is_random else None
+        try:
+            for value in values:
+                workspace.checkpoint()
+                results.append(function(value, rng=next(rngs)) if rngs else function(value))
+        except StopIteration as error:  # it would end the user's loop as if the epoch were over
+            raise RuntimeError(f"{self.name} raised StopIteration") from error
         return results
+
+
+def _signature(function: Callable[..., Any], *, follow_wrapped: bool) -> inspect.Signature:
+    try:
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
+    except (TypeError, ValueError):  # some built-ins have none
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def as_op(op: Op | Callable[..., Any]) -> Op:
+    """A built-in op as it is, or a user's function of a row as an op."""
+    if isinstance(op, Op):
+        return op
+    if inspect.isclass(op) and issubclass(op, Op):
+        raise UsageError(f"{op.__name__} is a class. Make an op of it, as in {op.__name__}(...).")
+    return MapRows(UserFunction(checks.function("An op", op)))
 
 
 class Row(MutableMapping[Any, Any]):
@@ -104,7 +127,8 @@ def _is_unread(value: Any) -> bool:
 def _lazy_rows(table: Table) -> list[Any]:
     if table.form is not dict:
         return table.rows()
-    rows = [Row(dict(table.columns), lambda c, i=i: c.value(i)) for i in range(len(table))]  # type: ignore[misc]
+    fields = dict(table.columns)
+    rows = [Row(fields.copy(), methodcaller("value", row)) for row in range(len(table))]
     for key, column in table.columns.items():
         for index in columns.absent(column):
             del rows[index][key]
@@ -127,53 +151,55 @@ class MapRows(Op):
 
     def apply(self, table: Table, draws: Draws) -> Table:
         results = self.function(_lazy_rows(table), draws)
-        if any(result is None for result in results):
+        kinds = set(map(type, results))
+        if type(None) in kinds:
             remedy = "Return the row, or bl.DROP to leave it out."
             raise DataError(f"{self.name} returned None", remedy=remedy)
-        kept = np.array([i for i, result in enumerate(results) if result is not DROP], np.int64)
-        rows = [results[i] for i in kept.tolist()]
-        if not all(isinstance(row, Mapping) for row in rows):
-            made_table = Table.from_rows(rows, table.slots[kept])
-            is_alike = made_table.form is table.form
-            return replace(made_table, declared=table.declared) if is_alike else made_table
-        _, fields = tree.split([row._fields if type(row) is Row else row for row in rows])
-        made = {key: _column(values, kept) for key, values in fields.items()} if rows else {}
-        return replace(table, columns=made, slots=table.slots[kept], form=dict)
+        kept = np.arange(len(results))
+        if tree.Marker in kinds:
+            kept = np.flatnonzero([result is not DROP for result in results])
+            results = [results[index] for index in kept.tolist()]
+        if all(issubclass(kind, Mapping) for kind in kinds - {tree.Marker}) and results:
+            _, fields = tree.split([row._fields if type(row) is Row else row for row in results])
+            made = {key: _column(values, kept) for key, values in fields.items()}
+            after = Table(made, table.slots[kept])
+        else:
+            after = Table.from_rows(with_tuples(results), table.slots[kept])
+        return replace(after, declared=table.declared) if after.form is table.form else after
 
 
-def _column(values: Sequence[Any], rows: Any) -> Column:
+def _column(values: Sequence[Any], rows: Rows) -> Column:
     """A column of values, of which any may be the column that still holds its row."""
-    if not any(Column in kind.__mro__ for kind in set(map(type, values))):
+    kinds = set(map(type, values))
+    if not any(Column in kind.__mro__ for kind in kinds):
         return Objects.of(values)
+    if len(kinds) == 1:
+        return values[0].take(rows)
     is_unread = np.array([_is_unread(value) for value in values])
     unread, read = np.flatnonzero(is_unread), np.flatnonzero(~is_unread)
-    groups = [(unread, values[unread[0]].take(rows[unread]))]
-    if read.size:
-        groups.append((read, Objects.of(values[i] for i in read.tolist())))
-    return columns.interleave(groups)
+    passed = values[unread[0]].take(rows[unread])
+    made = Objects.of(values[index] for index in read.tolist())
+    return columns.interleave([(unread, passed), (read, made)])
 
 
 @dataclass(frozen=True)
 class KeepRows(Op):
-    """Keep the rows for which a function is true."""
+    """Keep the rows for which a function is true, but none of their fields."""
 
     function: UserFunction
     batched: bool
-
-    def fields_after(self, fields: Fields) -> Fields:
-        return fields
 
     def apply(self, table: Table, draws: Draws) -> Table:
         if self.batched:
             answers = np.asarray(self.function([_lazy_batch(table)], draws)[0])
             if answers.shape != (len(table),):
                 raise UsageError(
-                    f"With batched=True, {self.function.name} must return a bool for each of "
-                    f"{len(table)} rows, not an array of shape {answers.shape}."
+                    f"With batched=True, {self.function.name} must return a bool for each row of "
+                    f"its batch, not an array of shape {answers.shape}."
                 )
         else:
             answers = np.array([bool(keep) for keep in self.function(_lazy_rows(table), draws)])
-        return table.take(np.flatnonzero(answers))
+        return Table({}, table.slots[np.flatnonzero(answers)])
 
 
 def _lazy_batch(table: Table) -> Any:

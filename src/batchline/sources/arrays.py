@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from batchline.collation import column_of
-from batchline.columns import Column
+from batchline.columns import Column, Dense
 from batchline.dataset import Dataset
-from batchline.digest import digest, sampled_rows
+from batchline.digest import code_digest, digest, sampled_rows
 from batchline.errors import UsageError
 from batchline.nodes import Node
 from batchline.rng import Draws, Rows
 from batchline.table import Table
+
+_HASHED_BYTES = 16 << 20
 
 
 def from_arrays(**columns: Any) -> Dataset:
@@ -41,15 +41,20 @@ class InMemory(Node):
         return self._length
 
     def read(self, rows: Rows, draws: Draws) -> Table:
-        taken = {name: column.take(rows) for name, column in self._columns.items()}
-        return Table(taken, np.arange(len(rows)))  # type: ignore[arg-type]
+        return Table.of({name: column.take(rows) for name, column in self._columns.items()})
 
     def identity(self) -> str:
-        rows = sampled_rows(len(self))
-        samples = {
-            name: [digest(c.value(row)) for row in rows] for name, c in self._columns.items()
-        }
-        return digest(len(self), sorted(samples.items()))
+        return digest(len(self), sorted((k, _sample(c)) for k, c in self._columns.items()))
 
     def fingerprint(self) -> str:
-        return digest(self._columns)
+        return code_digest(self._columns)
+
+
+def _sample(column: Column) -> str:
+    """A digest of the whole of a small column, and of rows from all over a large one."""
+    if not isinstance(column, Dense):
+        return digest([digest(column.value(row)) for row in sampled_rows(len(column))])
+    if column.base.nbytes <= _HASHED_BYTES:
+        return digest(column.base)
+    count = min(_HASHED_BYTES // column.base[0].nbytes + 2, 256)
+    return digest(column.base[sampled_rows(len(column), count)])
