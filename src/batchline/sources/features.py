@@ -42,7 +42,7 @@ class Feature:
         object.__setattr__(self, "dtype", _dtype_name(self.dtype))
         shape: Any = (self.shape,) if isinstance(self.shape, Integral) else self.shape
         is_sizes = isinstance(shape, Sequence) and all(
-            isinstance(size, Integral) and (size > 0 or size == -1) for size in shape
+            isinstance(size, Integral) and (int(size) > 0 or size == -1) for size in shape
         )
         if not is_sizes or list(shape).count(-1) > 1:
             raise UsageError(f"shape must hold positive sizes and at most one -1, not {shape!r}.")
@@ -83,7 +83,7 @@ class Feature:
     def column(self, name: str, contexts: list[Any], lists: list[Any]) -> Column:
         """This feature of each example, given their maps of features and of feature lists."""
         kind = self.kind
-        rows = [
+        rows: list[Any] = [
             getattr(context[name], kind).value if name in context else None for context in contexts
         ]
         for i, row in enumerate(rows):

@@ -17,7 +17,8 @@ from batchline.errors import Place, UsageError, printable
 from batchline.nodes import Node
 from batchline.rng import Draws, Rows
 from batchline.storage.files import stamp
-from batchline.storage.folders import Names, entries, walk
+from batchline.storage.folders import Names
+from batchline.storage.listing import Group, listing
 from batchline.table import Table
 from batchline.vision.images import Images
 from batchline.vision.pictures import EXTENSIONS, Decoding, Encoded, looks_like_an_image
@@ -48,7 +49,7 @@ def read_images(
         problem = "is not a folder" if os.path.exists(root) else "does not exist"
         raise UsageError(f"{printable(root)} {problem}. read_images needs a folder of images.")
     groups, names = _grouped(root, classes)
-    if not any(groups):
+    if not any(group.count for group in groups):
         where = "" if not classes else f" in the folders {checks.listed(classes)}"
         raise UsageError(
             f"{printable(root)} holds no images{where}. Images end in "
@@ -59,11 +60,11 @@ def read_images(
 
 class ImageFolder(Node):
     def __init__(
-        self, root: str, groups: list[list[str]], classes: list[str] | None, decoding: Decoding
+        self, root: str, groups: list[Group], classes: list[str] | None, decoding: Decoding
     ) -> None:
         self._root = os.path.join(root, "")
-        self._names = Names([name for group in groups for name in group])
-        self._class_ends = np.cumsum([len(group) for group in groups])
+        self._names = Names(np.concatenate([group.names for group in groups]))
+        self._class_ends = np.cumsum([group.count for group in groups])
         self._decoding = decoding
         self.classes = classes
         self.fields = ("image", "path") if classes is None else ("image", "path", "label")
@@ -86,7 +87,8 @@ class ImageFolder(Node):
         return digest(self._names.packed, self.classes)
 
     def fingerprint(self) -> str:
-        stamps = np.array([stamp(path) for path in self._paths(np.arange(len(self)))], np.int64)
+        parts = np.array_split(np.arange(len(self)), len(self) // 4096 + 1)
+        stamps = [digest(np.array(list(map(stamp, self._paths(rows))))) for rows in parts]
         return digest(self.identity(), self._root, self._decoding, stamps)
 
     def _paths(self, rows: Rows) -> list[str]:
@@ -95,40 +97,27 @@ class ImageFolder(Node):
 
 def _grouped(
     root: str, classes: Sequence[str] | Literal[False] | None
-) -> tuple[list[list[str]], list[str] | None]:
+) -> tuple[list[Group], list[str] | None]:
     """The images of each class, relative to the root, and the classes' names."""
     if classes is not None and classes is not False:
         is_names = isinstance(classes, Sequence) and all(isinstance(c, str) for c in classes)
         if isinstance(classes, str) or not is_names or len(set(classes)) < len(classes):
             raise UsageError(f"classes must be distinct folder names or False, not {classes!r}.")
-    files, folders = entries(root)
-    loose = _images(root, files)
-    contents = {folder: list(walk(root, folder)) for folder in folders}
-    found = {folder: _images(root, names) for folder, names in contents.items()}
-    populated = [folder for folder in folders if found[folder]]
+    found = listing(root, EXTENSIONS, looks_like_an_image)
+    loose = found.pop("")
+    populated = [folder for folder, group in found.items() if group.count]
     if classes is False or (classes is None and not populated):
         return [loose, *found.values()], None
     if classes is None:
-        if loose:
+        if loose.count:
             raise UsageError(
-                f"{printable(root)} has images both at its top ({loose[0]!r}) and in folders "
-                f"({found[populated[0]][0]!r}). Pass classes=False to read them all without "
+                f"{printable(root)} has images both at its top ({loose.first!r}) and in folders "
+                f"({found[populated[0]].first!r}). Pass classes=False to read them all without "
                 f"labels, or classes=[{checks.listed(populated, 3)}] to read those folders."
             )
         # An empty folder is a class without images. Passing over it would shift later labels.
-        classes = [folder for folder in folders if found[folder] or not contents[folder]]
+        classes = [folder for folder, group in found.items() if group.count or not group.files]
     elif unlisted := sorted(set(populated) - set(classes)):
         message = f"{printable(root)}: left out {checks.listed(unlisted)}, which `classes` lacks."
         warnings.warn(message, stacklevel=3)
-    return [found.get(name, []) for name in classes], list(classes)
-
-
-def _images(root: str, names: list[str]) -> list[str]:
-    def is_image_without_extension(name: str) -> bool:
-        return "." not in name.rpartition("/")[2] and looks_like_an_image(os.path.join(root, name))
-
-    return [
-        name
-        for name in names
-        if name.rpartition(".")[2].lower() in EXTENSIONS or is_image_without_extension(name)
-    ]
+    return [found.get(name, Group()) for name in classes], list(classes)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import tempfile
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -29,13 +28,21 @@ def remembered(kind: str, key: str, compute: Callable[[], Stored]) -> Stored:
     `kind` names the format and its version. What is stored can always be computed again, so a
     damaged entry or a folder that cannot be written costs only time.
     """
-    path = cache_folder() / kind / f"{key}.npz"
-    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
-        return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-    arrays = compute()
-    with suppress(OSError), replacing(path) as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+    if (arrays := recalled(kind, key)) is None:
+        remember(kind, key, arrays := compute())
     return arrays
+
+
+def recalled(kind: str, key: str) -> Stored | None:
+    # Damage shows as any of a dozen errors, from zipfile or from NumPy.
+    with suppress(Exception), (cache_folder() / kind / f"{key}.npz").open("rb") as file:
+        return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+    return None
+
+
+def remember(kind: str, key: str, arrays: Stored) -> None:
+    with suppress(OSError), replacing(cache_folder() / kind / f"{key}.npz") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def lock(entry: Path, timeout: float = -1) -> AbstractContextManager[Any]:

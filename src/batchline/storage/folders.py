@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+import heapq
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchline.rng import Rows
-
-
-def is_hidden(name: str) -> bool:
-    return name[:1] == "." or name == "__MACOSX"
 
 
 def entries(folder: str) -> tuple[list[str], list[str]]:
@@ -20,7 +18,7 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
     folders: list[str] = []
     with os.scandir(folder) as listing:
         for entry in listing:
-            if not is_hidden(name := entry.name):
+            if (name := entry.name)[0] != "." and name != "__MACOSX":
                 is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
                 (folders if is_folder else files).append(name)
     return sorted(files), sorted(folders)
@@ -28,28 +26,41 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
 
 def walk(root: str, folder: str) -> Iterator[str]:
     """The files at any depth under `root/folder`, relative to `root`, in torchvision's order."""
-    found: dict[str, list[str]] = {}
+    return (f"{relative}/{name}" for relative, names in subfolders(root, folder) for name in names)
+
+
+def subfolders(
+    root: str, folder: str, list_entries: Callable[[str], tuple[list[str], list[str]]] = entries
+) -> Iterator[tuple[str, list[str]]]:
+    """`root/folder` and each folder under it, relative to `root` and sorted, with its files."""
     unvisited = [(folder, {os.path.realpath(root)})]
     while unvisited:
-        relative, above = unvisited.pop()
-        real = os.path.realpath(os.path.join(root, relative))
-        if real not in above:  # else a link leads back up
-            found[relative], folders = entries(real)
-            unvisited += [(f"{relative}/{name}", above | {real}) for name in folders]
-    return (f"{relative}/{name}" for relative in sorted(found) for name in found[relative])
+        relative, above = heapq.heappop(unvisited)  # a folder sorts before all that it holds
+        path = os.path.join(root, relative)
+        if (real := os.path.realpath(path)) not in above:  # else a link leads back up
+            files, folders = list_entries(path)
+            for name in folders:
+                heapq.heappush(unvisited, (f"{relative}/{name}", above | {real}))
+            yield relative, files
 
 
 class Names:
-    """Many file names in one string of bytes, at a tenth of a list's memory."""
+    """Many names in one array of bytes, at a tenth of a list's memory. Each follows a NUL."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.packed = os.fsencode("\0".join(["", *names, ""]))
-        self._gaps = np.flatnonzero(np.frombuffer(self.packed, np.uint8) == 0)
+    def __init__(self, names: Sequence[str] | NDArray[np.uint8]) -> None:
+        self.packed = names if isinstance(names, np.ndarray) else packed(names)
+        self._gaps = np.append(np.flatnonzero(self.packed == 0), len(self.packed))
 
     def __len__(self) -> int:
         return len(self._gaps) - 1
 
     def take(self, rows: Rows, prefix: str = "") -> list[str]:
         bounds = zip(self._gaps[rows].tolist(), self._gaps[rows + 1].tolist(), strict=True)
-        chosen = os.fsdecode(b"".join([self.packed[start:stop] for start, stop in bounds]))
+        view = self.packed.data
+        chosen = os.fsdecode(b"".join([view[start:stop] for start, stop in bounds]))
         return [prefix + name for name in chosen.split("\0")[1:]]
+
+
+def packed(names: Sequence[str], prefix: str = "") -> NDArray[np.uint8]:
+    """The names as `Names` holds them. Such arrays can be joined."""
+    return np.frombuffer(os.fsencode(f"\0{prefix}".join(["", *names])), np.uint8)

@@ -81,6 +81,8 @@ def _read_all(descriptor: int, starts: Array, bounds: Array, out: Array, slots: 
 
 @helper
 def _is_unchanged(descriptor: int, facts: Array, no_name: Array, status: Array) -> bool:
+    if facts[1] == -1:  # a file that may grow
+        return True
     if _statx(descriptor, no_name.ctypes.data, _AT_EMPTY_PATH, _SIZE_AND_TIME, status.ctypes.data):
         return False
     if facts[2] == -1:  # a copy, whose time tells the unpack area when it was last used

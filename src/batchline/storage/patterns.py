@@ -12,12 +12,13 @@ from typing import Any
 from batchline import checks
 from batchline.errors import UsageError, printable
 from batchline.storage import remote
-from batchline.storage.folders import is_hidden, walk
+from batchline.storage.folders import walk
 
 Pattern = str | os.PathLike[str]
 Patterns = Pattern | Iterable[Pattern]
 
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
+_HIDDEN = re.compile(r"/(\.|__MACOSX/)")
 _SHARD_NUMBER = re.compile(r"-\d+(-of-\d+)?$")  # as in train.tfrecord-00003-of-00010
 
 
@@ -89,7 +90,7 @@ def _remote_files(url: str) -> tuple[list[str], list[str]]:
 
     def find(filesystem: Any, path: str) -> tuple[list[str], list[str]]:
         def urls(paths: Iterable[str], literal: str) -> list[str]:
-            shown = (p for p in paths if not any(map(is_hidden, p[len(literal) :].split("/"))))
+            shown = (p for p in paths if not _HIDDEN.search(p, len(literal) - 1))
             chained = "".join(url.partition("::")[1:])  # as in zip://*.tar::s3://bucket/a.zip
             return [filesystem.unstrip_protocol(p) + chained for p in shown]
 

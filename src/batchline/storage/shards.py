@@ -132,7 +132,7 @@ class Shards:
     ) -> Iterator[list[int]]:
         """Read what the kernel can. Yield the other slots, a shard at a time."""
         unread = shards.argsort(kind="stable")
-        if len(unread) >= _KERNEL_FROM and _has_kernel():
+        if len(unread) >= _KERNEL_FROM and has_kernel():
             from batchline.storage.linux import read_pieces
 
             count = read_pieces(*self._local_files, shards, starts, bounds, buffer, unread)
@@ -152,7 +152,8 @@ class Shards:
 
 
 @cache
-def _has_kernel() -> bool:
+def has_kernel() -> bool:
+    """Whether `linux.read_pieces` can run here."""
     import ctypes
 
     return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "statx")

@@ -1,0 +1,165 @@
+"""Text files with a row on each line, and JSON Lines."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from batchline.columns import Objects
+from batchline.dataset import Dataset
+from batchline.errors import DataError, UsageError, printable
+from batchline.rng import Draws, Rows
+from batchline.sources.sharded import Sharded
+from batchline.storage import compression
+from batchline.storage.cache_folder import Stored
+from batchline.storage.limits import RECORD_REMEDY, record_limit
+from batchline.storage.patterns import Patterns, matching
+from batchline.storage.shard import Format, Index
+from batchline.storage.shards import Shards, open_shards
+from batchline.table import Table
+
+_JSON_NAME = re.compile(
+    r"\.(jsonl?|ndjson)(\.(gz|bz2|xz|zst))?(-\d+-of-\d+)?(\?.*)?$", re.IGNORECASE
+)
+_CHUNK = 4 << 20
+_LF, _CR, _SPACE = b"\n\r "
+_ONE_OBJECT = (
+    "JSON Lines has one whole object on each line. Fix it, or pass max_errors= to skip it."
+)
+
+
+def read_lines(patterns: Patterns) -> Dataset:
+    """A row for each line that is not blank, in plain or compressed files.
+
+    In files that end in .jsonl, .ndjson or .json, a line is a JSON object, whose keys are the
+    fields. In all others it is the field `text`, without its line ending. Text is UTF-8, or
+    UTF-16 with a byte-order mark.
+
+    Args:
+        patterns: Files, folders, globs, brace ranges or URLs.
+    """
+    paths = matching(patterns, compression.with_suffixes("txt", "jsonl", "ndjson"))
+    examples = {_JSON_NAME.search(path) is not None: printable(path) for path in paths}
+    if len(examples) > 1:
+        raise UsageError(
+            f"{examples[True]} is JSON Lines, but {examples[False]} is text. "
+            "Read one kind, with a pattern such as folder/*.jsonl."
+        )
+    return Dataset(LineFiles(*open_shards(paths, Lines()), is_json=True in examples))
+
+
+class LineFiles(Sharded):
+    def __init__(self, shards: Shards, indexes: Sequence[Stored], is_json: bool) -> None:
+        super().__init__(shards, is_json)
+        self._is_json = is_json
+        self._blanks = [index["blanks"] for index in indexes]
+        self.fields = None if is_json else ("text",)
+
+    def read(self, rows: Rows, draws: Draws) -> Table:
+        buffer, bounds = self.shards.read(self.shards.pieces(rows)[0])
+        data, values = buffer.tobytes(), []
+        parse = _json_object if self._is_json else _text
+        try:
+            for start, stop in itertools.pairwise(bounds):
+                values.append(parse(data[start:stop].decode()))
+        except (ValueError, RecursionError) as error:
+            raise self._bad_line(int(rows[len(values)]), error) from error
+        return Table.from_rows(values) if self._is_json else Table.of({"text": Objects.of(values)})
+
+    def _bad_line(self, row: int, error: Exception) -> DataError:
+        place = self.shards.locate(row)
+        blanks = self._blanks[self.shards.shard_of(row)].searchsorted(place.row, "right")
+        line = f"line {place.row + 1 + blanks}"
+        if isinstance(error, UnicodeDecodeError):
+            cause = f"{line} is not UTF-8: it holds the byte {error.object[error.start]:#x}"
+            return DataError(cause, *place, remedy="Save the file as UTF-8.")
+        if isinstance(error, json.JSONDecodeError):
+            cause = (
+                f"{line} is not JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1})"
+            )
+            return DataError(cause, *place, remedy=_ONE_OBJECT)
+        return DataError(f"{line} cannot be a row: {error}", *place, remedy=_ONE_OBJECT)
+
+
+def _text(line: str) -> str:
+    return line.rstrip("\r\n").removeprefix("\ufeff")  # files that were joined have marks inside
+
+
+_raw_decode = json.JSONDecoder().raw_decode  # `json.loads` takes twice as long over a short line
+
+
+def _json_object(line: str) -> dict[str, Any]:
+    line = line.rstrip()
+    if line[:1] == "{":
+        value, end = _raw_decode(line)
+        if end == len(line):
+            return value
+    if not isinstance(value := json.loads(_text(line)), dict):
+        raise ValueError(f"it holds {line[:30]}, which is not a JSON object")
+    return value
+
+
+class Lines(Format):
+    """A piece is a line with its ending. The extra is the row that follows each blank line."""
+
+    name = "lines-1"
+
+    def unpacker(self, head: bytes) -> compression.Unpack | None:
+        is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return compression.unpack_utf16 if is_utf16 else super().unpacker(head)
+
+    def scan(self, file: IO[bytes], size: int) -> Index:
+        starts, sizes, blanks = ([np.empty(0, np.int64)] for _ in range(3))
+        position = rows = 0
+        while position < size:
+            chunk, ends = _whole_lines(file, position, size)
+            if not position and b"\0" in chunk[:1024]:
+                remedy = "Check the pattern, or save the file as UTF-8."
+                raise DataError("it is not UTF-8 text: it holds NUL bytes", remedy=remedy)
+            firsts = np.concatenate([[0], ends[:-1]])
+            is_row = _have_text(chunk, firsts, ends)
+            starts.append(position + firsts[is_row])
+            sizes.append((ends - firsts)[is_row])
+            blanks.append(rows + is_row.cumsum()[~is_row])
+            position, rows = position + int(ends[-1]), rows + len(starts[-1])
+        extras = {"blanks": np.concatenate(blanks).astype(np.min_scalar_type(rows))}
+        return Index(np.concatenate(starts), np.concatenate(sizes), extras=extras)
+
+
+def _whole_lines(file: IO[bytes], position: int, size: int) -> tuple[bytes, Rows]:
+    """Bytes from `position` on, and the ends of the one or more lines in them."""
+    file.seek(position)
+    passed = 0
+    while True:
+        chunk = file.read(min(_CHUNK, size - position - passed))
+        data = np.frombuffer(chunk, np.uint8)
+        is_end = data == _LF
+        if b"\r" in chunk:
+            is_end[:-1] |= (data[:-1] == _CR) & ~is_end[1:]
+        is_end[-1:] |= position + passed + len(chunk) == size
+        if len(ends := np.flatnonzero(is_end) + passed + 1):
+            break
+        passed += len(chunk)
+        if passed > record_limit() or not chunk:
+            cause = f"the line at byte {position:,} has no end within {passed:,} bytes"
+            raise DataError(cause, remedy=RECORD_REMEDY)
+    if passed:
+        file.seek(position)
+        chunk = file.read(int(ends[-1]))
+    return chunk, ends
+
+
+def _have_text(chunk: bytes, starts: Rows, ends: Rows) -> Any:
+    """Which lines hold more than white space and a byte-order mark."""
+    first = np.frombuffer(chunk, np.uint8)[starts]
+    have_text = (first != _LF) & (first != _CR)
+    for line in np.flatnonzero(have_text & ((first <= _SPACE) | (first == 0xEF))).tolist():
+        text = chunk[starts[line] : ends[line]].removeprefix(codecs.BOM_UTF8)
+        have_text[line] = bool(text.strip())
+    return have_text
