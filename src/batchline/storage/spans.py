@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from batchline import workspace
 from batchline.rng import Rows
-from batchline.storage.shards import _has_kernel as has_kernel
+from batchline.storage.shards import has_kernel
 
 _KERNEL_FROM = 8  # spans; fewer are not worth importing numba for
 
