@@ -21,6 +21,8 @@ from batchline.tree import ABSENT
 C = TypeVar("C", bound="Column")
 Array = NDArray[Any]
 
+_COMPILED_FROM = 256 << 10  # bytes; smaller batches are not worth loading a kernel for
+
 
 class Column(ABC):
     """One field of many rows."""
@@ -150,8 +152,15 @@ class Ragged(Arrays):
         return self._shapes
 
     def write(self, out: Array, fill: Any = 0) -> None:
-        for row, array in enumerate(self.arrays):
-            _place(array, out[row, ...], fill)
+        arrays, dtype = self.arrays.tolist(), out.dtype
+        is_large = out.nbytes >= _COMPILED_FROM and out.ndim > 1 and len(arrays) > 1
+        if is_large and all(a.dtype == dtype and a.flags.c_contiguous for a in [*arrays, out]):
+            from batchline.copying import stack_padded
+
+            stack_padded(self.arrays, self._shapes, out, fill)
+        else:
+            for row, array in enumerate(arrays):
+                _place(array, out[row, ...], fill)
 
     @classmethod
     def join(cls, parts: Sequence[Ragged]) -> Ragged | None:

@@ -17,6 +17,7 @@ from batchline.ops import Fields, Op
 from batchline.rng import Draws, Rows
 from batchline.table import Table, merge
 from batchline.tree import Key
+from batchline.vision.followers import MaskOf, followers
 from batchline.vision.images import Images, as_images
 from batchline.vision.moves import Move
 
@@ -65,9 +66,23 @@ class GeometricOp(ImageOp):
         """What to do to images of these sizes: int64 [rows, 2], height then width."""
 
     def edit(self, table: Table, images: dict[Key, Images], draws: Draws) -> Table:
-        for move in self.moves(_common_sizes(images), draws):
-            images = {field: move.images(column) for field, column in images.items()}
+        # A mask that is also named in `field` is moved once, as a mask.
+        images = {f: c for f, c in images.items() if f not in table.declared} or images
+        following = {f: by for f, by in followers(table, list(images)).items() if f not in images}
+        sizes = _common_sizes(images)
+        for move in self.moves(sizes, draws):
+            images = {field: _moved(table, field, column, move) for field, column in images.items()}
+            before, sizes = sizes, next(iter(images.values())).sizes
+            for field, follower in following.items():
+                table = follower.moved(table, field, move, before, sizes)
         return table.with_columns(images)
+
+
+def _moved(table: Table, field: Key, column: Images, move: Move) -> Images:
+    declared = table.declared.get(field)
+    return (
+        move.masks(column, declared.fill) if isinstance(declared, MaskOf) else move.images(column)
+    )
 
 
 def _common_sizes(images: dict[Key, Images]) -> Rows:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -56,6 +56,56 @@ class Resize(GeometricOp):
             long = new.max(axis=1, keepdims=True)
             new = np.where(long > self.max_size, np.maximum(self.max_size * new // long, 1), new)
         return new
+
+
+@dataclass(frozen=True)
+class RandomResize(GeometricOp):
+    """DETR's resize: the short side is drawn from `sizes`, and lowered to fit `max_size`.
+
+    Both sides round down, so the long side may fall just short of `max_size`.
+    """
+
+    sizes: Sequence[int]
+    max_size: int | None = None
+    filter: str = "bilinear"
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.sizes) != 1 or not len(self.sizes):
+            raise UsageError(f"sizes must be a list of short sides, not {self.sizes!r}.")
+        for size in [*self.sizes, 1 if self.max_size is None else self.max_size]:
+            checks.integer("A size", size, 1)
+        _filter(self.filter, self.antialias)
+
+    @property
+    def is_random(self) -> bool:
+        return len(self.sizes) > 1
+
+    def moves(self, sizes: Rows, draws: Draws) -> Iterator[Move]:
+        side = np.take(self.sizes, draws.below(len(self.sizes)))[:, None]
+        short, long = np.sort(sizes).T[:, :, None].astype(np.float32)  # DETR decides in float32
+        if self.max_size is not None:
+            is_too_long = long / short * side.astype(np.float32) > self.max_size
+            side = np.where(is_too_long, (self.max_size * short / long).astype(np.int64), side)
+        new = np.maximum(side, 1) * sizes // short.astype(np.int64)
+        yield Scale(new.clip(1, self.max_size), _filter(self.filter, self.antialias))
+
+
+@dataclass(frozen=True)
+class Pad(GeometricOp):
+    """Add a border. The arguments are `RandomCrop`'s. To pad a batch to one size, see `bl.Pad`."""
+
+    padding: int | Sequence[int]
+    fill: float | Sequence[float] = 0
+    padding_mode: str = "constant"
+
+    def __post_init__(self) -> None:
+        sides(self.padding)
+        check_border(self.fill, self.padding_mode)
+
+    def moves(self, sizes: Rows, draws: Draws) -> Iterator[Move]:
+        before, after = (_each(sizes, side) for side in sides(self.padding))
+        yield Border(before, after, self.fill, self.padding_mode)
 
 
 @dataclass(frozen=True)
@@ -176,10 +226,10 @@ class RandomResizedCrop(GeometricOp):
 
 
 @dataclass(frozen=True)
-class RandomFlip(GeometricOp):
-    """Mirror left to right with probability `p`."""
-
+class _RandomMirror(GeometricOp):
     p: float = 0.5
+
+    axis: ClassVar[int]
 
     def __post_init__(self) -> None:
         checks.number("p", self.p, 0, 1)
@@ -189,7 +239,19 @@ class RandomFlip(GeometricOp):
         return True
 
     def moves(self, sizes: Rows, draws: Draws) -> Iterator[Move]:
-        yield Mirror(plan.X, where=draws.uniform() < self.p)
+        yield Mirror(self.axis, where=draws.uniform() < self.p)
+
+
+class RandomFlip(_RandomMirror):
+    """Mirror left to right with probability `p`."""
+
+    axis = plan.X
+
+
+class RandomVerticalFlip(_RandomMirror):
+    """Mirror top to bottom with probability `p`."""
+
+    axis = plan.Y
 
 
 def sides(padding: Any) -> tuple[tuple[int, int], tuple[int, int]]:

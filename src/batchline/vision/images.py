@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,13 +12,15 @@ import numpy as np
 
 from batchline import workspace
 from batchline.collation import as_numpy, is_array
-from batchline.columns import Array, Arrays, Column, Dense, object_array
+from batchline.columns import Array, Arrays, Column, Dense, Ragged, object_array
 from batchline.errors import DataError, UsageError
 from batchline.rng import Rows
 from batchline.vision import pillow
 from batchline.vision import plan as p
-from batchline.vision.pictures import Encoded, Picture, load
+from batchline.vision.pictures import Encoded, Picture, load, sizes_of
 from batchline.vision.render import Format, render
+
+_EXACT_IN_FLOAT32 = 2**24  # the kernel reads all but uint8 as float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +55,7 @@ class Images(Arrays):
         if self.edited_plan is not None:
             return self.edited_plan
         load(pictures := self.pictures.tolist())
-        sizes = np.array([picture.shape for picture in pictures], np.int64).reshape(-1, 3)
-        return p.unchanged(sizes[:, :2])
+        return p.unchanged(sizes_of(pictures))
 
     @property
     def sizes(self) -> Rows:
@@ -90,52 +92,86 @@ class Images(Arrays):
     def planned(self, plan: Rows) -> Images:
         return replace(self, edited_plan=plan)
 
-    def rendered(self, where: Array | None = None) -> Images:
-        """The same images, with the plans of some or all carried out.
+    def pixels(self, rows: Rows | None = None) -> Array | list[Array]:
+        """Some or all rows' pixels, which the caller owns: levels, or float32 once normalised.
 
-        Normalised images all become floats at once, since a column holds one kind of picture.
+        They are one [n, H, W, C] array where sizes agree, and else a list of [H, W, C] arrays.
         """
-        is_normalized = self.format.mean is not None
-        rows = np.arange(len(self)) if where is None or is_normalized else np.flatnonzero(where)
-        stored = np.dtype(np.float32) if is_normalized else self.format.stored
-        chosen = replace(self.take(rows), format=replace(self.format, layout="HWC", dtype=stored))
-        if len(shapes := np.unique(chosen.shapes(), axis=0)) == 1:
-            chosen.write(pixels := workspace.empty((len(rows), *shapes[0].tolist()), stored))
-        else:
-            pixels = object_array(chosen.values())
-        format = replace(self.format, stored=stored, mean=None, std=None)
-        return replace(self, format=format).with_pictures(rows, list(pixels))
+        chosen = self if rows is None else self.take(rows)
+        chosen = replace(chosen, format=replace(self.format, layout="HWC", dtype=self._pixel_dtype))
+        shapes = chosen.shapes()
+        if not len(shapes) or (shapes != shapes[0]).any():
+            return chosen.values()
+        chosen.write(out := workspace.empty((len(shapes), *shapes[0].tolist()), chosen.dtype))
+        return out
 
-    def with_pictures(self, rows: Rows, pixels: Sequence[Array]) -> Images:
-        """The same images, but for some rows that become these [H, W, C] arrays."""
-        pictures, plan = self.pictures.copy(), self.plan.copy()
+    def with_pictures(self, rows: Rows, pixels: Array | Sequence[Array]) -> Images:
+        """The same images, but for some rows that become these pixels, as `pixels` gives them."""
+        pictures, plan, format = self.pictures.copy(), self.plan.copy(), self.format
+        if format.mean:  # a column holds one kind of picture, so the others become floats too
+            others = np.setdiff1d(np.arange(len(self)), rows)
+            pixels, rows = [*pixels, *self.pixels(others)], np.concatenate([rows, others])
+            format = replace(format, stored=self._pixel_dtype, mean=None, std=None)
         pictures[rows] = object_array(pixels)
-        plan[rows] = p.unchanged(np.array([a.shape[:2] for a in pixels], np.int64).reshape(-1, 2))
-        return Images(pictures, self.format, plan)
+        plan[rows] = p.unchanged(sizes_of(pictures[rows].tolist()))
+        return Images(pictures, format, plan)
+
+    def rendered(self, where: Array | None = None) -> Images:
+        """The same images, with the plans of some or all carried out."""
+        rows = np.arange(len(self)) if where is None else np.flatnonzero(where)
+        return self.with_pictures(rows, self.pixels(rows))
+
+    @property
+    def _pixel_dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32) if self.format.mean else self.format.stored
+
+
+class Overlay(Arrays):
+    """Lazy images with something painted over them as they are written."""
+
+    @abstractmethod
+    def flattened(self) -> Images:
+        """The images with the paint applied, for an op that comes later."""
 
 
 def as_images(column: Column, field: Any) -> Images:
     """A column of arrays or of Pillow images as an image column."""
     if isinstance(column, Images):
         return column
-    values = list(column.array) if isinstance(column, Dense) else column.values()
-    arrays = [_as_pixels(value, field) for value in values]
-    if len(kinds := {(array.dtype.name, array.shape[2:]) for array in arrays}) > 1:
+    if isinstance(column, Overlay):
+        return column.flattened()
+    if isinstance(column, Dense):
+        _as_pixels(column.value(0), field)
+        return _of_arrays(list(column.array), field)
+    if isinstance(column, Ragged):
+        values = [array.astype(column.dtype, copy=False) for array in column.arrays]
+    else:
+        values = column.values()
+    return _of_arrays([_as_pixels(value, field) for value in values], field)
+
+
+def _of_arrays(arrays: list[Array], field: Any) -> Images:
+    """An image column of [H, W, C] arrays, or of [H, W] arrays, which stay so."""
+    if len(kinds := {(array.dtype, array.shape[2:]) for array in arrays}) > 1:
+        found = " and ".join(sorted(f"{dtype} {[..., *channels]}" for dtype, channels in kinds))
         raise DataError(
-            f"field {field!r} holds images with different dtypes or channels, {sorted(kinds)}",
+            f"field {field!r} holds unlike images, {found.replace('Ellipsis', 'H, W')}",
             remedy="Convert them to one kind, with a function before this op.",
         )
-    images = Images.of([np.atleast_3d(array) for array in arrays])
-    return (
-        images
-        if arrays[0].ndim == 3
-        else replace(images, format=replace(images.format, layout="HW"))
-    )
+    if arrays[0].dtype.kind in "iu" and arrays[0].itemsize > 2:
+        largest = max(max(int(array.max()), -int(array.min())) for array in arrays)
+        if largest > _EXACT_IN_FLOAT32:
+            cause = f"field {field!r} holds {largest}, and vision ops are exact only up to 2**24"
+            raise DataError(cause, remedy="Number the ids from 0.")
+    if arrays[0].ndim == 3:
+        return Images.of(arrays)
+    images = Images.of([array[..., None] for array in arrays])
+    return replace(images, format=replace(images.format, layout="HW"))
 
 
 def _as_pixels(value: Any, field: Any) -> Array:
     if hasattr(value, "getbands"):  # a Pillow image
-        return pillow.converted(value, "RGB")
+        return pillow.converted(value, "L" if value.mode == "L" else "RGB")
     if isinstance(value, bytes | str):
         op = "Decode" if isinstance(value, bytes) else "Load"
         raise UsageError(

@@ -5,19 +5,15 @@ from __future__ import annotations
 import functools
 import re
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchline.columns import Array
 from batchline.errors import DataError
 
 Data = bytes | memoryview
-# Height, width, components, EXIF orientation, and where the height is written if lowering it can
-# stop the decoder (else 0).
-Header = tuple[int, int, int, int, int]
 
 _START, _SCAN, _APP1, _RESTART_INTERVAL = 0xFFD8, 0xFFDA, 0xFFE1, 0xFFDD
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xFFC0, 0xFFC1, 0xFFC2
-_TABLES = frozenset({0xFFC4, 0xFFDB, 0xFFE0})  # Huffman, quantisation, and the JFIF segment
 _END = b"\xff\xd9"
 _ORIENTATION_TAG = 0x112
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
@@ -25,6 +21,15 @@ _BLOCK_ROW = 16  # upsampling the colour of one row of blocks looks into the nex
 _DAMAGE = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _unpack_segment = struct.Struct(">HH").unpack_from
 _unpack_frame = struct.Struct(">BHHB").unpack_from
+
+
+class Header(NamedTuple):
+    height: int
+    width: int
+    components: int
+    orientation: int
+    height_at: int  # where the height is written, if lowering it can stop the decoder; else 0
+    length: int  # of all that was read to learn this
 
 
 def header(data: Data) -> Header | None:
@@ -35,21 +40,20 @@ def header(data: Data) -> Header | None:
             return None
         while True:
             marker, length = _unpack_segment(data, at)
-            if marker not in _TABLES:  # most segments are, and this loop runs for every file
-                if marker == _SCAN:
-                    break
-                if marker in (_BASELINE, _EXTENDED, _PROGRESSIVE):
-                    frame_at, can_stop = at + 4, can_stop and marker != _PROGRESSIVE
-                elif marker == _APP1:
-                    segment = data[at + 4 : at + 2 + length]
-                    if segment[:6] == b"Exif\0\0":
-                        exif = exif or _exif_orientation(segment[6:])
-                    elif found := _XMP_ORIENTATION.search(segment):
-                        xmp = int(found[1])
-                elif marker == _RESTART_INTERVAL:
-                    can_stop = can_stop and data[at + 4 : at + 6] == b"\0\0"
-                elif not 0xFFC0 <= marker < 0xFFFF:
-                    return None
+            if marker == _SCAN:
+                break
+            if marker in (_BASELINE, _EXTENDED, _PROGRESSIVE):
+                frame_at, can_stop = at + 4, can_stop and marker != _PROGRESSIVE
+            elif marker == _APP1:
+                segment = data[at + 4 : at + 2 + length]
+                if segment[:6] == b"Exif\0\0":
+                    exif = exif or _exif_orientation(segment[6:])
+                elif found := _XMP_ORIENTATION.search(segment):
+                    xmp = int(found[1])
+            elif marker == _RESTART_INTERVAL:
+                can_stop = can_stop and data[at + 4 : at + 6] == b"\0\0"
+            elif not 0xFFC0 <= marker < 0xFFFF:
+                return None
             at += 2 + length
         bits, height, width, components = _unpack_frame(data, frame_at)
         can_stop = can_stop and data[at + 4] == components  # one scan holds them all
@@ -57,7 +61,7 @@ def header(data: Data) -> Header | None:
         return None
     if not (frame_at and bits == 8 and height and width and components in (1, 3)):
         return None
-    return height, width, components, exif or xmp or 1, (frame_at + 1) * can_stop
+    return Header(height, width, components, exif or xmp or 1, (frame_at + 1) * can_stop, at + 5)
 
 
 def _exif_orientation(tiff: Data) -> int:
@@ -81,7 +85,7 @@ def decode(
 
     Returns False for a file that is unusual but may be sound, such as one with stray bytes.
     """
-    height, width, _, _, height_at = header
+    height, width, _, _, height_at, _ = header
     needed = rows + 2 * _BLOCK_ROW - rows % _BLOCK_ROW
     # Without its end marker a file may be cut, and only a whole decode can tell.
     if is_shortened := needed < height and height_at > 0 and data[-2:] == _END:

@@ -1,22 +1,38 @@
-"""Moves: the few things that geometric ops do. Sizes are int64 [rows, 2], height then width."""
+"""Moves: the few things that geometric ops do, each to images, to masks and to boxes.
+
+Sizes and offsets are int64 [rows, 2], y then x.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from batchline.columns import Array
+from batchline.errors import UsageError
 from batchline.rng import Rows
 from batchline.vision import plan as p
 from batchline.vision.images import Images
 
+XYXY = [p.X, p.Y, p.X, p.Y]  # spreads a size or an offset over a box's corners
+
 
 class Move(ABC):
+    clips: ClassVar[bool] = False  # afterwards, boxes are clipped and empty ones removed
+
     @abstractmethod
     def images(self, images: Images) -> Images: ...
+
+    def masks(self, masks: Images, fill: Any) -> Images:
+        """Like `images`, but without making up any id besides `fill`."""
+        return self.images(masks)
+
+    @abstractmethod
+    def corners(self, corners: Array, rows: Rows, sizes: Rows) -> Array:
+        """Move float64 [boxes, 4] xyxy pixels, given each box's row and the images' old sizes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +42,13 @@ class Cut(Move):
     starts: Rows
     sizes: Rows
 
+    clips: ClassVar[bool] = True
+
     def images(self, images: Images) -> Images:
         return images.planned(p.cropped(images.plan, self.starts, self.sizes))
+
+    def corners(self, corners: Array, rows: Rows, sizes: Rows) -> Array:
+        return corners - self.starts[:, XYXY][rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +58,17 @@ class Scale(Move):
 
     def images(self, images: Images) -> Images:
         must_render = p.is_resized(images.plan)
-        if (
-            self.filter == p.NEAREST
-        ):  # it breaks ties to one side, so it does not commute with flips
+        if self.filter == p.NEAREST:  # it breaks ties to one side, so a flip cannot wait
             must_render |= images.plan[..., p.FLIPPED].any(axis=1)
         if images.format.mean or must_render.any():
             images = images.rendered(must_render)
         return images.planned(p.resized(images.plan, self.sizes, self.filter))
+
+    def masks(self, masks: Images, fill: Any) -> Images:
+        return replace(self, filter=p.NEAREST).images(masks)
+
+    def corners(self, corners: Array, rows: Rows, sizes: Rows) -> Array:
+        return corners * (self.sizes / sizes)[:, XYXY][rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +79,10 @@ class Mirror(Move):
     def images(self, images: Images) -> Images:
         return images.planned(p.mirrored(images.plan, self.axis, self.where))
 
+    def corners(self, corners: Array, rows: Rows, sizes: Rows) -> Array:
+        is_moved = self.where[rows, None] & np.equal(XYXY, self.axis)
+        return np.where(is_moved, sizes[:, XYXY][rows] - corners[:, [2, 3, 0, 1]], corners)
+
 
 @dataclass(frozen=True, eq=False)
 class Border(Move):
@@ -62,27 +91,35 @@ class Border(Move):
     before: Rows
     after: Rows
     fill: Any = 0
-    mode: str = "constant"
+    mode: Any = "constant"
 
     def images(self, images: Images) -> Images:
-        is_padded = (self.before + self.after).max(axis=1) > 0
-        if not is_padded.any():
+        rows = np.flatnonzero((self.before + self.after).any(axis=1))
+        if not rows.size:
             return images
-        images, rows = images.rendered(is_padded), np.flatnonzero(is_padded)
-        borders = zip(
-            images.pictures[rows],
-            self.before[rows].tolist(),
-            self.after[rows].tolist(),
-            strict=True,
-        )
-        return images.with_pictures(rows, [self._padded(*border) for border in borders])
+        _check_fill(self.fill, images)
+        sides = images.pixels(rows), self.before[rows].tolist(), self.after[rows].tolist()
+        return images.with_pictures(rows, list(map(self._padded, *sides)))
+
+    def masks(self, masks: Images, fill: Any) -> Images:
+        return replace(self, fill=fill).images(masks)
+
+    def corners(self, corners: Array, rows: Rows, sizes: Rows) -> Array:
+        return corners + self.before[:, XYXY][rows]
 
     def _padded(self, pixels: Array, before: list[int], after: list[int]) -> Array:
         (top, left), (bottom, right), (height, width, channels) = before, after, pixels.shape
         if self.mode != "constant":
-            return np.pad(pixels, [(top, bottom), (left, right), (0, 0)], self.mode)  # type: ignore[call-overload,no-any-return]
-        padded = np.full(
-            (top + height + bottom, left + width + right, channels), self.fill, pixels.dtype
-        )
+            return np.pad(pixels, [(top, bottom), (left, right), (0, 0)], self.mode)
+        shape = (top + height + bottom, left + width + right, channels)
+        padded = np.full(shape, self.fill, pixels.dtype)
         padded[top : top + height, left : left + width] = pixels
         return padded
+
+
+def _check_fill(fill: Any, images: Images) -> None:
+    levels, (channels, dtype) = np.ravel(fill), (images.format.channels, images.dtype)
+    if len(levels) not in (1, channels) or (
+        dtype.kind != "f" and (levels.astype(dtype) != levels).any()
+    ):
+        raise UsageError(f"fill={fill!r} does not fit {dtype} images with {channels} channels.")

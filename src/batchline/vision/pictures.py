@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchline import checks, workspace
 from batchline.columns import Array
 from batchline.errors import DataError
+from batchline.rng import Rows
 from batchline.storage.files import read_files
 from batchline.vision import jpeg, pillow
 
@@ -52,12 +54,12 @@ class Decoding:
     """How to turn bytes into pixels."""
 
     mode: str = "RGB"
-    exif: bool = True
+    exif: bool | None = True  # None: the user has not said, which is as True until boxes come in
     draft: bool = False
 
     def __post_init__(self) -> None:
         checks.one_of("mode", self.mode, _MODES)
-        checks.one_of("exif", self.exif, (True, False))
+        checks.one_of("exif", self.exif, (True, False, None))
         checks.one_of("draft", self.draft, (True, False))
 
     @cached_property
@@ -69,60 +71,78 @@ class Decoding:
         return np.dtype(_MODES[self.mode][1])
 
 
+class Facts(NamedTuple):
+    """What a file's header says about decoding it."""
+
+    shape: tuple[int, int, int]  # [H, W, C] when upright
+    turn: tuple[bool, int, int] | None
+    jpeg: jpeg.Header | None
+    colors: str | None  # what to ask of libjpeg-turbo, or None if only Pillow can do it
+    is_draft: bool
+
+
 class Encoded:
     """An image file or its bytes. It is read and measured by `load`, and decoded anew each time."""
 
-    __slots__ = ("_colorspace", "_data", "_jpeg", "_turn", "decoding", "is_draft", "path", "shape")
+    __slots__ = ("data", "decoding", "facts", "path", "shape")
+    facts: Facts
 
     def __init__(self, decoding: Decoding, path: str | None, data: jpeg.Data = b"") -> None:
         self.decoding = decoding
         self.path = path
-        self.shape: tuple[int, ...] = ()  # [H, W, C] when upright, once loaded
-        self._data = data
+        self.data = data
+        self.shape: tuple[int, ...] = ()  # until loaded
 
-    def measure(self) -> None:
-        decoding = self.decoding
-        self._jpeg = header = jpeg.header(self._data)
-        if header:
-            height, width, components, orientation, _ = header
+    def measured(self) -> Facts:
+        decoding, components = self.decoding, 0
+        if header := jpeg.header(self.data):
+            height, width, components, orientation, _, _ = header
         else:
-            height, width, orientation = pillow.header(bytes(self._data), self.path)
-            components = 0
+            height, width, orientation = pillow.header(bytes(self.data), self.path)
         if height * width > MAX_PIXELS:
             cause = f"the image is {height} by {width}, which is over {MAX_PIXELS:,} pixels"
             raise DataError(cause, self.path)
-        self._colorspace = _COLORSPACES.get((decoding.mode, components))
-        self._turn = turn = _UPRIGHT.get(orientation) if decoding.exif else None
-        self.is_draft = decoding.draft and self._colorspace is not None and turn is None
+        colors = _COLORSPACES.get((decoding.mode, components))
+        turn = None if decoding.exif is False else _UPRIGHT.get(orientation)
         if turn and turn[0]:
             height, width = width, height
-        self.shape = (height, width, decoding.channels)
+        is_draft = decoding.draft and colors is not None and turn is None
+        return Facts((height, width, decoding.channels), turn, header, colors, is_draft)
 
     def decode(self, out: Array, rows: int, shrink: int) -> None:
         """Put at least the top `rows` rows at the start of `out`, reduced by a factor."""
-        if self._turn or not self._decode_jpeg(out, rows, shrink):
-            pixels = self.pixels() if self._turn else self._decode_with_pillow(shrink)
-            np.ndarray(pixels.shape, out.dtype, out)[...] = pixels
+        _, turn, header, colors, _ = self.facts
+        if turn:
+            pixels = self.pixels()
+        elif (
+            header
+            and colors
+            and jpeg.decode(self.data, self.path, header, colors, out, rows, shrink)
+        ):
+            return
+        else:
+            pixels = self._with_pillow(self.decoding.mode, shrink)
+        np.ndarray(pixels.shape, out.dtype, out)[...] = pixels
 
     def pixels(self) -> Array:
         """[H, W, C], upright. It may be a read-only view."""
-        is_transposed, down, across = self._turn or (False, 1, 1)
-        height, width, channels = self.shape
-        stored = (width, height, channels) if is_transposed else self.shape
-        pixels: Array = np.empty(stored, np.uint8)
-        if not self._decode_jpeg(pixels.reshape(-1), stored[0], 1):
-            pixels = self._decode_with_pillow(1)
+        shape, _, header, colors, _ = self.facts
+        if header and colors:
+            out = np.empty((header.height, header.width, shape[2]), np.uint8)
+            if jpeg.decode(self.data, self.path, header, colors, out.ravel(), header.height, 1):
+                return self._upright(out)
+        return self._upright(self._with_pillow(self.decoding.mode, 1))
+
+    def ids(self) -> Array:
+        """Like `pixels`, but the values as stored: a palette's ids, and not its colours."""
+        return self._upright(self._with_pillow(None, 1))
+
+    def _with_pillow(self, mode: str | None, shrink: int) -> Array:
+        return np.atleast_3d(pillow.decode(bytes(self.data), self.path, mode, shrink))
+
+    def _upright(self, pixels: Array) -> Array:
+        is_transposed, down, across = self.facts.turn or (False, 1, 1)
         return (pixels.swapaxes(0, 1) if is_transposed else pixels)[::down, ::across]
-
-    def _decode_jpeg(self, out: Array, rows: int, shrink: int) -> bool:
-        if self._jpeg is None or self._colorspace is None:
-            return False
-        return jpeg.decode(self._data, self.path, self._jpeg, self._colorspace, out, rows, shrink)
-
-    def _decode_with_pillow(self, shrink: int) -> Array:
-        return np.atleast_3d(
-            pillow.decode(bytes(self._data), self.path, self.decoding.mode, shrink)
-        )
 
 
 Picture = Encoded | Array  # an array is [H, W, C]
@@ -133,10 +153,22 @@ def load(pictures: Sequence[Picture]) -> None:
     pending = [picture for picture in pictures if type(picture) is Encoded and not picture.shape]
     if unread := {picture: picture.path for picture in pending if picture.path is not None}:
         for picture, data in zip(unread, read_files(list(unread.values())), strict=True):
-            picture._data = data
+            picture.data = data
     with workspace.stage("decode"):
+        decoding, header = None, b""
         for picture in pending:
-            picture.measure()
+            # Files of one size from one encoder have one header, which is parsed only once.
+            if picture.decoding is not decoding or bytes(picture.data[: len(header)]) != header:
+                facts = picture.measured()
+                decoding = picture.decoding if facts.jpeg else None
+                header = bytes(picture.data[: facts.jpeg.length if facts.jpeg else 0])
+            picture.facts, picture.shape = facts, facts.shape
+
+
+def sizes_of(pictures: Sequence[Picture]) -> Rows:
+    """int64 [pictures, 2]: the height and width of loaded pictures."""
+    shapes = itertools.chain.from_iterable([picture.shape for picture in pictures])
+    return np.fromiter(shapes, np.int64).reshape(-1, 3)[:, :2]
 
 
 def staged_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:

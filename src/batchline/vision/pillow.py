@@ -32,7 +32,7 @@ def header(data: bytes, path: str | None) -> tuple[int, int, int]:
         return image.height, image.width, 1 if is_upright else exif.get(_ORIENTATION_TAG, 1)
 
 
-def decode(data: bytes, path: str | None, mode: str, shrink: int) -> Array:
+def decode(data: bytes, path: str | None, mode: str | None, shrink: int) -> Array:
     """[H, W] or [H, W, C] as stored, reduced by a factor. The caller applies the orientation."""
     with _opened(data, path) as image:
         if image.format == "PNG":
@@ -43,10 +43,16 @@ def decode(data: bytes, path: str | None, mode: str, shrink: int) -> Array:
         return converted(image if shrink == 1 else image.reduce(shrink), mode)
 
 
-def converted(image: Image, mode: str) -> Array:
-    """A Pillow image's pixels in one of our modes."""
+def converted(image: Image, mode: str | None) -> Array:
+    """A Pillow image's pixels in one of our modes, or for None its stored values."""
     from PIL.Image import fromarray
 
+    if mode is None:
+        return (
+            np.asarray(image).astype(np.uint8, copy=False)
+            if image.mode == "1"
+            else np.asarray(image)
+        )
     is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
     if (is_16_bit and mode in ("I;16", "F")) or (image.mode in ("I", "F") and mode == "F"):
         return np.asarray(image)

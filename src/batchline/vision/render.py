@@ -13,7 +13,7 @@ from batchline import workspace
 from batchline.columns import Array, Dense
 from batchline.rng import Rows
 from batchline.vision import plan as p
-from batchline.vision.pictures import Encoded, Picture, staged_dtype
+from batchline.vision.pictures import Encoded, Picture, sizes_of, staged_dtype
 
 _STAGING_BYTES = 1 << 20  # decoded pixels should still be in the core's cache for the kernel
 _KERNEL_DTYPES = {"B": np.uint8, "f": np.float32, "e": np.uint16}  # numba has no float16
@@ -50,36 +50,45 @@ def render(pictures: Sequence[Picture], plan: Rows, format: Format, out: Array, 
 
 
 def _render(pictures: Sequence[Picture], plan: Rows, format: Format, out: Array, fill: Any) -> None:
-    sizes = np.array([picture.shape for picture in pictures], np.int64).reshape(-1, 3)
-    is_draft = [type(picture) is Encoded and picture.is_draft for picture in pictures]
+    sizes = sizes_of(pictures)
+    is_draft = [type(picture) is Encoded and picture.facts.is_draft for picture in pictures]
     if any(is_draft):
         plan[..., p.SHRINK] = shrinks = _draft_shrinks(plan, np.array(is_draft))[:, None]
-        sizes[:, :2] = -(-sizes[:, :2] // shrinks)
-    bottoms = (plan[:, p.Y, p.ORIGIN] + plan[:, p.Y, p.EXTENT]).tolist()
-    jobs = list(zip(pictures, bottoms, plan[:, p.Y, p.SHRINK].tolist(), strict=True))
-
-    counts = sizes.prod(axis=1)
-    starts = np.concatenate([[0], counts.cumsum()])
+        sizes = -(-sizes // shrinks)
     dtype = staged_dtype(format.stored)
-    capacity = max(int(counts.max()), min(int(starts[-1]), _STAGING_BYTES // dtype.itemsize))
+    counts = (sizes[:, 0] * sizes[:, 1] * format.channels).tolist()
+    starts, bounds, capacity = _chunks(counts, _STAGING_BYTES // dtype.itemsize)
     staging = _staging(capacity, dtype)
-    places = np.stack([starts[:-1], sizes[:, 1]], axis=1)
-    stops = (starts.searchsorted(starts + capacity, "right") - 1).tolist()
+    places = np.stack([starts, sizes[:, 1]], axis=1)
+    bottoms = (plan[:, p.Y, p.ORIGIN] + plan[:, p.Y, p.EXTENT]).tolist()
+    jobs = list(zip(pictures, starts, bottoms, plan[:, p.Y, p.SHRINK].tolist(), strict=True))
     resample = (_in_two_passes if p.overshoots(plan).any() else _in_one_pass)(format, out, fill)
 
-    first, offsets = 0, starts.tolist()
-    while first < len(pictures):
+    decoding, resampling = workspace.stage("decode"), workspace.stage("resample")
+    for part in map(slice, bounds, bounds[1:]):
         workspace.checkpoint()
-        part, base = slice(first, stops[first]), offsets[first]
-        with workspace.stage("decode"):
-            for (picture, bottom, shrink), start in zip(jobs[part], offsets[part], strict=True):
+        with decoding:
+            for picture, start, bottom, shrink in jobs[part]:
                 if isinstance(picture, Encoded):
-                    picture.decode(staging[start - base :], bottom, shrink)
+                    picture.decode(staging[start:], bottom, shrink)
                 else:
-                    np.ndarray(picture.shape, dtype, staging[start - base :])[...] = picture
-        with workspace.stage("resample"):
-            resample(staging, places[part] - (base, 0), plan[part], part)
-        first = part.stop
+                    np.ndarray(picture.shape, dtype, staging[start:])[...] = picture
+        with resampling:
+            resample(staging, places[part], plan[part], part)
+
+
+def _chunks(counts: list[int], room: int) -> tuple[list[int], list[int], int]:
+    """Group pictures by the room they take: each one's start, the groups' bounds, the most used."""
+    starts, bounds, used, most = [], [0], 0, 0
+    for index, count in enumerate(counts):
+        if used and used + count > room:
+            bounds.append(index)
+            used = 0
+        starts.append(used)
+        used += count
+        if used > most:
+            most = used
+    return starts, [*bounds, len(counts)], most
 
 
 _Resample = Callable[[Array, Rows, Rows, slice], None]  # pixels, places, plans, rows of `out`
@@ -92,8 +101,9 @@ def _in_one_pass(format: Format, out: Array, fill: Any) -> _Resample:
     columns = out[0].size // (planes * rows)
     shape, (tone, levels) = (planes, rows, columns, format.channels), _tone(format, planes, columns)
     flat = out.reshape(len(out), -1).view(_KERNEL_DTYPES[out.dtype.char])
+    filled = (*levels, float(fill))
     return lambda pixels, places, plans, part: resample(
-        pixels, places, plans, tone, flat[part].ravel(), shape, (*levels, float(fill))
+        pixels, places, plans, tone, flat[part], shape, filled
     )
 
 

@@ -38,7 +38,7 @@ def resample(
         pixels: Flat uint8 or float32 [H, W, C] pictures.
         pictures: For each, its start in `pixels` and its width.
         tone: float32 [2, planes, columns + LANES]: the mean and 1/std of each column of `out`.
-        out: Flat [pictures, planes, rows, columns]: uint8, float32, or float16 seen as uint16.
+        out: [pictures, planes * rows * columns]: uint8, float32, or float16 seen as uint16.
         shape: planes, rows, columns, and the pictures' channels. CHW has a plane per channel, and
             HWC one plane with W * C columns.
         levels: The lowest and highest level (equal for floats, which are not rounded), the factor
@@ -54,7 +54,8 @@ def resample(
             tops, y_weights = _taps(plans[i, p.Y])
             lefts, x_weights = _taps(plans[i, p.X])
         height, width, step = len(tops), len(lefts), pictures[i, 1] * channels
-        is_rounded = low < high and not (scale and plans[i, p.X, p.FILTER] == p.ALIASED)
+        kind = max(plans[i, p.Y, p.FILTER], plans[i, p.X, p.FILTER])
+        is_rounded = low < high and kind != p.NEAREST and not (scale and kind == p.ALIASED)
         span = (lefts[-1] + x_weights.shape[1] - lefts[0]) * channels
         run = width * channels // planes
         wide = _scratch((span + LANES) * TILE + LANES)  # [source column, channel, row of the band]

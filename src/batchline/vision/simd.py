@@ -19,6 +19,7 @@ TILE = 16
 
 _I32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTS = ir.VectorType(_I32, LANES)
 
 
 class _Vector(types.Type):  # type: ignore[misc]
@@ -101,6 +102,24 @@ def _repeated(code: Any, value: Any) -> Any:
     return _shuffled(code, one, one, [0] * LANES)
 
 
+def _half_bits(code: Any, vector: Any) -> Any:
+    """Round to float16 by hand: LLVM's own way crashes on CPUs that have no instruction for it."""
+
+    def each(value: int) -> Any:
+        return _INTS([value] * LANES)
+
+    bits = code.bitcast(vector, _INTS)
+    size = code.and_(bits, each(0x7FFFFFFF))
+    is_odd = code.and_(code.lshr(size, each(13)), each(1))
+    half = code.lshr(code.add(code.sub(size, each((112 << 23) - 0xFFF)), is_odd), each(13))
+    shifted = code.fadd(code.bitcast(size, _FLOATS), _FLOATS([0.5] * LANES))
+    subnormal = code.sub(code.bitcast(shifted, _INTS), each(126 << 23))
+    half = code.select(code.icmp_signed("<", size, each(113 << 23)), subnormal, half)
+    for least, special in (143 << 23, 0x7C00), ((255 << 23) + 1, 0x7E00):  # infinity, then NaN
+        half = code.select(code.icmp_signed(">=", size, each(least)), each(special), half)
+    return code.or_(half, code.and_(code.lshr(bits, each(16)), each(0x8000)))
+
+
 @_instruction(_VECTOR)
 def splat(code: Any, value: Any) -> Any:
     """A float32 in every lane."""
@@ -116,11 +135,10 @@ def load(code: Any, array: _Array, at: Any) -> Any:
 def store(code: Any, array: _Array, at: Any, vector: Any, count: Any) -> None:
     """Store the first `count` lanes, or all of them, as float32, uint8, or float16 in uint16."""
     if array.dtype == types.uint8:
-        vector = code.fptosi(vector, ir.VectorType(_I32, LANES))
+        vector = code.fptosi(vector, _INTS)
         vector = code.trunc(vector, ir.VectorType(ir.IntType(8), LANES))
     elif array.dtype == types.uint16:
-        vector = code.fptrunc(vector, ir.VectorType(ir.HalfType(), LANES))
-        vector = code.bitcast(vector, ir.VectorType(ir.IntType(16), LANES))
+        vector = code.trunc(_half_bits(code, vector), ir.VectorType(ir.IntType(16), LANES))
     is_whole = code.icmp_signed(">=", count, count.type(LANES))
     pointer = array.pointer(at, code.select(is_whole, count.type(LANES), count), vector.type)
     with code.if_else(is_whole) as (whole, part):
