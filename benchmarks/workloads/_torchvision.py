@@ -18,16 +18,11 @@ def normalized():
     return [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, True)]
 
 
-def peers(batch_size, make_transform, make_collate=lambda classes: None):
-    """Both of torchvision's paths, since which is faster depends on the ops."""
+def on_pillow(data, transform, batch_size, **options):
+    from torchvision.datasets import ImageFolder
 
-    def loader(data, **options):
-        from torchvision.datasets import ImageFolder
+    return data_loader(ImageFolder(data, transform, **options), batch_size)
 
-        dataset = ImageFolder(data, make_transform(), **options)
-        return data_loader(dataset, batch_size, collate_fn=make_collate(len(dataset.classes)))
 
-    return {
-        "torchvision Pillow": loader,
-        "torchvision tensors": lambda data: loader(data, loader=decode),
-    }
+def on_tensors(data, transform, batch_size):
+    return on_pillow(data, transform, batch_size, loader=decode)

@@ -5,7 +5,7 @@ Takes a folder of class folders of JPEGs, such as ImageNet's.
 
 import batchline as bl
 from batchline import vision
-from workloads._torchvision import MEAN, STD, normalized, peers
+from workloads._torchvision import MEAN, STD, normalized, on_pillow, on_tensors
 
 BATCH_SIZE = 64
 NEEDS_FILES = True
@@ -37,12 +37,18 @@ def transform():
     )
 
 
-def collate(classes):
-    from torch.utils.data import default_collate
+def mixed(loader):
+    """MixUp in the loop is faster than in `collate_fn`, where it costs one more copy."""
+    import torch
     from torchvision.transforms import v2
 
-    mixup = v2.MixUp(alpha=0.2, num_classes=classes)
-    return lambda rows: mixup(*default_collate(rows))
+    torch.set_num_threads(1)  # more would only compete with the workers
+    mixup = v2.MixUp(alpha=0.2, num_classes=len(loader.dataset.classes))
+    while True:
+        yield from (mixup(*batch) for batch in loader)
 
 
-PEERS = peers(BATCH_SIZE, transform, collate)
+PEERS = {
+    "torchvision Pillow": lambda data: mixed(on_pillow(data, transform(), BATCH_SIZE)),
+    "torchvision tensors": lambda data: mixed(on_tensors(data, transform(), BATCH_SIZE)),
+}

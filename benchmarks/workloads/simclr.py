@@ -7,7 +7,7 @@ import random
 
 import batchline as bl
 from batchline import vision
-from workloads._torchvision import MEAN, STD, normalized, peers
+from workloads._torchvision import MEAN, STD, normalized, on_pillow, on_tensors
 
 BATCH_SIZE = 64
 NEEDS_FILES = True
@@ -44,6 +44,9 @@ def transform(blur=None):
     return lambda image: (view(image), view(image))
 
 
-PEERS = peers(BATCH_SIZE, transform)
-# MoCo and DINO blur with Pillow's approximation, which is far cheaper than torchvision's blur.
-PEERS["Pillow's own blur"] = peers(BATCH_SIZE, lambda: transform(pillow_blur))["torchvision Pillow"]
+PEERS = {
+    "torchvision Pillow": lambda data: on_pillow(data, transform(), BATCH_SIZE),
+    "torchvision tensors": lambda data: on_tensors(data, transform(), BATCH_SIZE),
+    # Pillow's approximation of the blur is cheaper than torchvision's convolution.
+    "Pillow's own blur": lambda data: on_pillow(data, transform(pillow_blur), BATCH_SIZE),
+}

@@ -8,6 +8,7 @@ import batchline as bl
 from batchline import vision
 from batchline.errors import UsageError
 from batchline.rng import Draws
+from batchline.vision.images import Images
 
 FILTERS = {"nearest": Image.NEAREST, "bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC}
 
@@ -38,6 +39,23 @@ def test_quarter_turns_lose_nothing(dtype, interpolation, turns):
     pixels = noise(6, 9, 2).astype(dtype)
     op = vision.RandomRotation((90 * turns,) * 2, interpolation, expand=True)
     np.testing.assert_array_equal(once(pixels, op), np.rot90(pixels, turns), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (14, 2), (23, 31)])
+def test_nearest_equals_its_numpy_twin_under_extreme_warps(shape):
+    count, pixels = 300, noise(*shape)
+    op = vision.RandomAffine(180, (1, 1), (0.05, 9), (-85, 85, -85, 85))
+    [warp] = op.moves(np.tile(shape, (count, 1)), Draws(0, np.arange(count)))
+    ys, xs = np.indices(shape) + 0.5
+    x, y, _ = np.einsum("nij,jyx->inyx", np.linalg.inv(warp.matrices), [xs, ys, np.ones(shape)])
+    padded = np.pad(pixels, [(1, 1), (1, 1), (0, 0)])
+    y, x = (np.floor(at).clip(-1, n).astype(int) + 1 for at, n in zip((y, x), shape, strict=True))
+    np.testing.assert_array_equal(warp.images(Images.of([pixels] * count)).pixels(), padded[y, x])
+
+
+def test_a_warp_too_far_to_compute_is_refused():
+    with pytest.raises(UsageError, match="nearer center"):
+        once(scene(), vision.RandomRotation((90, 90), center=(1e12, 0)))
 
 
 def test_fill_is_in_the_units_of_the_pixels():

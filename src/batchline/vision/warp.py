@@ -58,21 +58,27 @@ class Warp(Move):
                 yield from self._warped(picture, row)
 
     def _warped(self, pixels: Array, rows: Rows) -> Array:
-        from batchline.vision.warp_kernel import warp_nearest, warp_smooth
+        from batchline.vision.warp_kernel import FURTHEST, warp_nearest, warp_smooth
 
         count, _, _, channels = pixels.shape
         shape = (count, *self.sizes[rows[0]].tolist(), channels)
         fill = fill_pixel("fill", 0 if self.fill is None else self.fill, channels, pixels.dtype)
         back = _inverted(self.matrices[rows])
+        if not np.abs(back * [shape[2], shape[1], 1]).max() < FURTHEST:
+            raise UsageError(
+                f"A warp reaches over {FURTHEST:,} pixels from the image. Use a milder shear or "
+                "scale, or a nearer center."
+            )
         if self.interpolation == "nearest":
             bits = f"u{pixels.itemsize}"  # so that one kernel is compiled for each width
             out = workspace.empty(shape, pixels.dtype)
-            warp_nearest(pixels.view(bits), back, fill.view(bits), out.view(bits))
+            warp_nearest(pixels.view(bits), back, tuple(fill.view(bits)), out.view(bits))
             return out
 
         def smoothed(values: Array) -> Array:
             out, is_cubic = workspace.empty(shape, values.dtype), self.interpolation == "bicubic"
-            warp_smooth(values, back, fill.astype(out.dtype), out, is_cubic, out.dtype == np.uint8)
+            pixel = tuple(fill.astype(out.dtype))
+            warp_smooth(values, back, pixel, out, is_cubic, out.dtype == np.uint8)
             return out
 
         return through_floats(smoothed, pixels)

@@ -1,7 +1,8 @@
 """The kernels of affine warps. Both sample as Pillow does, at the centres of pixels.
 
-`pixels` is [n, H, W, C], `out` [n, any H, any W, C], and `fill` [C], all of one dtype. `matrices`
-is float64 [n, 2, 3], and takes (x, y, 1) in `out` to (x, y) in `pixels`.
+`pixels` is [n, H, W, C] and `out` [n, any H, any W, C], of one dtype. `matrices` is float64
+[n, 2, 3], and takes (x, y, 1) in `out` to (x, y) in `pixels`. Indexes are cast to unsigned where
+that spares a test for counting from the end.
 """
 
 from __future__ import annotations
@@ -14,75 +15,90 @@ from numpy.typing import NDArray
 from batchline.jit import helper, kernel
 
 Array = NDArray[Any]
+Pixel = tuple[Any, ...]  # a tuple, so that the compiler knows the number of channels
 
 # Positions are fixed-point, so that the noise in a sine cannot break ties differently along a row.
 _BITS = 32
 _ONE = 1 << _BITS
+FURTHEST = 1 << 28  # the most that each term of a position may be, for their sum to fit int64
 
 
 @kernel
-def warp_nearest(pixels: Array, matrices: Array, fill: Array, out: Array) -> None:
+def warp_nearest(pixels: Array, matrices: Array, fill: Pixel, out: Array) -> None:
     """Copy the nearest pixel, of any dtype."""
-    _, height, width, channels = pixels.shape
+    (_, height, width, _), channels = pixels.shape, len(fill)
     for i in range(len(pixels)):
         source = pixels[i].ravel()
         for row in range(out.shape[1]):
-            target = out[i, row].ravel()
-            x, y, dx, dy = _walk(matrices[i], row)
-            for column in range(out.shape[2]):
-                to = column * channels
-                if 0 <= x < width * _ONE and 0 <= y < height * _ONE:
-                    at = ((y >> _BITS) * width + (x >> _BITS)) * channels
-                    _copy(source, at, target, to, channels)
-                else:
-                    _copy(fill, 0, target, to, channels)
+            x, y, dx, dy, target = _started(matrices[i], row, height, width, fill, out[i, row])
+            if dx == _ONE and dy == 0:  # a shift, or a shear along x
+                run = source[((y >> _BITS) * width + (x >> _BITS)) * channels :]
+                for j in range(len(target)):
+                    target[j] = run[j]
+                continue
+            for column in range(len(target) // channels):
+                at = ((y >> _BITS) * width + (x >> _BITS)) * channels
+                for channel in range(channels):
+                    target[column * channels + channel] = source[np.uintp(at + channel)]
                 x, y = x + dx, y + dy
 
 
 @kernel
 def warp_smooth(
-    pixels: Array, matrices: Array, fill: Array, out: Array, is_cubic: bool, is_rounded: bool
+    pixels: Array, matrices: Array, fill: Pixel, out: Array, is_cubic: bool, is_rounded: bool
 ) -> None:
     """Interpolate uint8 or float32 pixels. Taps past the edge repeat it."""
-    _, height, width, channels = pixels.shape
+    (_, height, width, _), channels = pixels.shape, len(fill)
+    values = np.empty(out.shape[2] * channels, np.float32)
     for i in range(len(pixels)):
         source = pixels[i].ravel()
         for row in range(out.shape[1]):
-            target = out[i, row].ravel()
-            x, y, dx, dy = _walk(matrices[i], row)
-            for column in range(out.shape[2]):
+            x, y, dx, dy, target = _started(matrices[i], row, height, width, fill, out[i, row])
+            for column in range(len(target) // channels):
+                xs, across = _taps(x + column * dx, width, channels)
+                ys, down = _taps(y + column * dy, height, width * channels)
                 to = column * channels
-                if 0 <= x < width * _ONE and 0 <= y < height * _ONE:
-                    xs, across = _taps(x, width, channels)
-                    ys, down = _taps(y, height, width * channels)
+                if is_cubic:
                     for channel in range(channels):
-                        if is_cubic:
-                            value = _bicubic(source, channel, xs, ys, across, down)
-                        else:
-                            value = _bilinear(source, channel, xs, ys, across, down)
-                        target[np.uintp(to + channel)] = _level(value) if is_rounded else value
+                        values[to + channel] = _bicubic(source, channel, xs, ys, across, down)
                 else:
-                    _copy(fill, 0, target, to, channels)
-                x, y = x + dx, y + dy
+                    for channel in range(channels):
+                        values[to + channel] = _bilinear(source, channel, xs, ys, across, down)
+            for j in range(len(target)):
+                target[j] = _level(values[j]) if is_rounded else values[j]
 
 
 @helper
-def _walk(matrix: Array, row: int) -> tuple[int, int, int, int]:
-    """Where a row of the output starts in the source, and its step from pixel to pixel."""
-    x = matrix[0, 0] * 0.5 + matrix[0, 1] * (row + 0.5) + matrix[0, 2]
-    y = matrix[1, 0] * 0.5 + matrix[1, 1] * (row + 0.5) + matrix[1, 2]
-    return round(x * _ONE), round(y * _ONE), round(matrix[0, 0] * _ONE), round(matrix[1, 0] * _ONE)
+def _started(
+    matrix: Array, row: int, height: int, width: int, fill: Pixel, out: Array
+) -> tuple[int, int, int, int, Array]:
+    """Fill the ends of a [W, C] output row, which lie outside the source.
+
+    Returns where the rest starts in the source, its step from pixel to pixel, and the rest, flat.
+    """
+    x = round((matrix[0, 0] * 0.5 + matrix[0, 1] * (row + 0.5) + matrix[0, 2]) * _ONE)
+    y = round((matrix[1, 0] * 0.5 + matrix[1, 1] * (row + 0.5) + matrix[1, 2]) * _ONE)
+    dx, dy = round(matrix[0, 0] * _ONE), round(matrix[1, 0] * _ONE)
+    start, stop = _inside(x, dx, width, 0, len(out))
+    start, stop = _inside(y, dy, height, start, stop)
+    flat, channels = out.ravel(), len(fill)
+    for end in flat[: start * channels], flat[stop * channels :]:
+        for column in range(len(end) // channels):
+            for channel in range(channels):
+                end[column * channels + channel] = fill[channel]
+    return x + start * dx, y + start * dy, dx, dy, flat[start * channels : stop * channels]
 
 
 @helper
-def _copy(source: Array, at: int, target: Array, to: int, channels: int) -> None:
-    # Unsigned indexes need no test for counting from the end, and a fixed count needs no loop.
-    if channels == 3:
-        for channel in range(3):
-            target[np.uintp(to + channel)] = source[np.uintp(at + channel)]
-    else:
-        for channel in range(channels):
-            target[np.uintp(to + channel)] = source[np.uintp(at + channel)]
+def _inside(position: int, step: int, length: int, start: int, stop: int) -> tuple[int, int]:
+    """Of the columns from `start` to `stop`, those whose position lies within `length` pixels."""
+    last = length * _ONE - 1
+    if step == 0:
+        return start, stop if 0 <= position <= last else start
+    if step < 0:
+        position, step = last - position, -step
+    start = min(max(start, -(position // step)), stop)
+    return start, max(min(stop, (last - position) // step + 1), start)
 
 
 @helper
