@@ -19,7 +19,7 @@ _SMALLEST_NORMAL, _INFINITY = 0x0400, 0x7C00  # as float16 bits
 
 def gather(values: Sequence[bytes | memoryview], stored: np.dtype[Any], out: Array) -> bool:
     """Fill each `out[row]` from a value of exactly its size. False if no kernel fits the arrays."""
-    is_widening = (stored, out.dtype) == (np.float16, np.float32)
+    is_widening = stored == np.float16 and out.dtype == np.float32
     if not out.flags.c_contiguous or not (is_widening or stored == out.dtype):
         return False
     addresses = np.array([np.frombuffer(v, np.uint8).ctypes.data for v in values], np.uintp)
