@@ -134,14 +134,14 @@ class Lines(Format):
 
 def _whole_lines(file: IO[bytes], position: int, size: int) -> tuple[bytes, Rows]:
     """Bytes from `position` on, and the ends of the one or more lines in them."""
-    file.seek(position)
     passed = 0
     while True:
+        file.seek(position + passed)
         chunk = file.read(min(_CHUNK, size - position - passed))
         data = np.frombuffer(chunk, np.uint8)
         is_end = data == _LF
         if b"\r" in chunk:
-            is_end[:-1] |= (data[:-1] == _CR) & ~is_end[1:]
+            is_end |= (data == _CR) & ~np.append(is_end[1:], file.read(1) == b"\n")
         is_end[-1:] |= position + passed + len(chunk) == size
         if len(ends := np.flatnonzero(is_end) + passed + 1):
             break

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from batchline.columns import Column, Objects, interleave
 from batchline.dataset import Dataset
 from batchline.errors import DataError
 from batchline.rng import Draws, Rows
+from batchline.sources import npy
 from batchline.sources.sharded import Sharded
 from batchline.storage.cache_folder import Stored
 from batchline.storage.compression import with_suffixes
@@ -32,7 +32,7 @@ _PARSERS: dict[str, Callable[[memoryview], Any]] = {
         ["cls", "cls2", "index", "inx", "id"], lambda data: int(str(data, "utf-8-sig"))
     ),
     **dict.fromkeys(["json", "jsn"], lambda data: json.loads(bytes(data))),
-    "npy": lambda data: np.lib.format.read_array(io.BytesIO(data), allow_pickle=False),
+    "npy": lambda data: npy.parsed(data, None),
 }
 
 
@@ -91,7 +91,7 @@ class WebDataset(Sharded):
                 return Objects.of(
                     [parse(members[i]) if i in members else ABSENT for i in range(rows)]
                 )
-            except (ValueError, SyntaxError) as error:
+            except ValueError as error:
                 raise DataError(f"its {extension} member cannot be parsed: {error}") from error
         images = Images.of([Encoded(self._decoding, None, data) for data in members.values()])
         if len(members) == rows:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import io
+import json
 import os
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -35,14 +38,21 @@ def remembered(kind: str, key: str, compute: Callable[[], Stored]) -> Stored:
 
 def recalled(kind: str, key: str) -> Stored | None:
     # Damage shows as any of a dozen errors, from zipfile or from NumPy.
-    with suppress(Exception), (cache_folder() / kind / f"{key}.npz").open("rb") as file:
-        return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+    with suppress(Exception), zipfile.ZipFile(cache_folder() / kind / f"{key}.npz") as archive:
+        # Reading each member whole checks its checksum, and the comment lists those to expect.
+        members = {name: archive.read(f"{name}.npy") for name in json.loads(archive.comment)}
+        read = np.lib.format.read_array
+        return {name: read(io.BytesIO(data), allow_pickle=False) for name, data in members.items()}
     return None
 
 
 def remember(kind: str, key: str, arrays: Stored) -> None:
-    with suppress(OSError), replacing(cache_folder() / kind / f"{key}.npz") as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+    path = cache_folder() / kind / f"{key}.npz"
+    with suppress(OSError), replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.comment = json.dumps(list(arrays)).encode()
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def lock(entry: Path, timeout: float = -1) -> AbstractContextManager[Any]:

@@ -109,7 +109,7 @@ class Shard:
                 raise DataError(error.cause, self.path, remedy=error.remedy) from None
             if is_cut:
                 _mark_cut(index, size)
-            contents = _sampled(file, index)
+            contents = digest(np.asarray(index.sizes, np.int64), _sampled(file, index))
         if not is_copied:
             access.require_unchanged(self.path, self.stamp)
         return {
@@ -117,9 +117,7 @@ class Shard:
             "pieces": _compact([index.starts, index.sizes]),
             "counts": _compact(index.counts),
             "damage": np.array([(str(row), cause) for row, cause in index.damage.items()], str),
-            "about": np.array(
-                [digest(size, len(index), contents), str(size + 1 if is_copied else 0)]
-            ),
+            "about": np.array([contents, str(size + 1 if is_copied else 0)]),
         }
 
     def _open_copy(self) -> IO[bytes]:
