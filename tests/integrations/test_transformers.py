@@ -20,6 +20,15 @@ def test_a_run_resumes_within_a_later_epoch_and_at_its_end(ranks):
             assert_resumes_match(run["unbroken"], run["resumed"])
 
 
+def test_a_run_resumes_under_another_batch_size_with_the_same_rows(ranks):
+    def ids(runs, first=0):
+        steps = zip(*(run["steps"][first:] for run in runs), strict=True)
+        return [id for step in steps for batch in step for id in batch["id"]]
+
+    remaining = ids([rank["runs"]["by-1"]["unbroken"] for rank in ranks], first=9)
+    assert ids([rank["other_size"] for rank in ranks])[: len(remaining)] == remaining
+
+
 def test_ignore_data_skip_begins_the_epoch_again(ranks):
     for rank in ranks:
         assert rank["epoch_again"]["steps"] == rank["runs"]["by-1"]["unbroken"]["steps"][8:14]
@@ -46,6 +55,11 @@ def test_a_language_models_loss_is_that_of_all_rows_at_once(ranks):
         assert rank["language"]["ours"] == pytest.approx(rank["language"]["all at once"], rel=1e-5)
 
 
+def test_a_language_model_learns_from_padded_texts(ranks):
+    for rank in ranks:
+        assert rank["language"]["trained"] < 0.9 * rank["language"]["untrained"]
+
+
 def test_batched_metrics_are_told_of_the_last_step(ranks):
     assert all(rank["ends"] == [False, False, False, True] for rank in ranks)
 
@@ -54,7 +68,6 @@ def test_batched_metrics_are_told_of_the_last_step(ranks):
     ("mistake", "remedy"),
     [
         ("seed", "another run"),
-        ("batch size", "Keep batch_size * ranks"),
         ("no state", "ignore_data_skip=True"),
         ("padding", 'last="short"'),
         ("ranks", "data-parallel rank"),

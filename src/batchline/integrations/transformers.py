@@ -30,9 +30,27 @@ class LoaderMixin:
             raise ValueError('A Trainer would train on padding. Use last="short" or last="drop".')
         return _Inputs(self.train_dataset, self)
 
+    def _init_training_state(self: Any, *args: Any, **kwargs: Any) -> tuple[int, int]:
+        """The epochs and batches that are done. The Trainer would guess them from its step."""
+        guess = super()._init_training_state(*args, **kwargs)  # type: ignore[misc]
+        loader, is_resumed = self.train_dataset, self.state.global_step > 0
+        if not isinstance(loader, bl.Loader) or not is_resumed or self.args.ignore_data_skip:
+            return guess
+        if (saved := self.state.stateful_callbacks.get(LoaderCheckpoint.__name__)) is None:
+            raise ValueError(
+                "This checkpoint was not trained from a Loader. "
+                "Set ignore_data_skip=True to begin its epoch again."
+            )
+        loader.load_state_dict(saved)
+        if saved["position"] == saved["rows"]:
+            return loader.epoch + 1, 0
+        # Round down: the Trainer copes with an epoch that ends early, but cuts one that runs on.
+        batches = saved["position"] // (loader.batch_size * loader.world_size)
+        return loader.epoch, batches - batches % self.args.gradient_accumulation_steps
+
     def get_resumed_dataloader(self: Any, dataloader: Any, num_batches: int) -> Any:
         if isinstance(dataloader, _Inputs):
-            return dataloader  # LoaderCheckpoint has put it in place
+            return dataloader  # its state is loaded, so there is nothing to skip
         return super().get_resumed_dataloader(dataloader, num_batches)  # type: ignore[misc]
 
     def get_eval_dataloader(self: Any, eval_dataset: Any = None) -> Any:
@@ -70,26 +88,6 @@ class LoaderCheckpoint(transformers.TrainerCallback):  # type: ignore[misc]
     def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if isinstance(inputs := objects["train_dataloader"], _Inputs):
             state.stateful_callbacks[LoaderCheckpoint.__name__] = inputs.loader.state_dict()
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
-        inputs = objects["train_dataloader"]
-        if not isinstance(inputs, _Inputs) or not state.global_step or args.ignore_data_skip:
-            return
-        remedy = "set ignore_data_skip=True to begin the epoch again"
-        if LoaderCheckpoint.__name__ not in state.stateful_callbacks:
-            raise ValueError(f"This checkpoint was not trained from a Loader: {remedy}.")
-        loader = inputs.loader
-        loader.load_state_dict(state.stateful_callbacks[LoaderCheckpoint.__name__])
-
-        # The Trainer works out the epoch and its remaining steps from global_step alone.
-        size = args.gradient_accumulation_steps
-        steps = loader.epoch * -(-len(loader) // size) + -(-loader.step // size)
-        if steps != state.global_step:
-            raise ValueError(
-                f"This checkpoint is at step {state.global_step}, but its rows now make {steps} "
-                "steps. Keep batch_size * ranks * gradient_accumulation_steps as it was, and "
-                f"filter rows rather than dropping whole batches; or {remedy}."
-            )
 
 
 class _Inputs(PreparedLoader):
@@ -131,7 +129,8 @@ class _Inputs(PreparedLoader):
     def gather(self, values: Any) -> Any:
         """Join the ranks' values for the real rows of the latest batch."""
         rows = torch.arange(self._rows)
-        # The loss comes repeated args.eval_batch_size times, whatever the size of the batch.
+        # The loss comes repeated args.eval_batch_size times, and other losses only once.
+        values = recursively_apply(torch.atleast_1d, values)
         values = recursively_apply(lambda tensor: tensor[rows % len(tensor)], values)
         return gather_rows(self._accelerator, values, torch.full_like(rows, self._is_real))
 

@@ -17,7 +17,7 @@ class Model(torch.nn.Module):
     def forward(self, id, draw, labels=None):
         if self.training:
             self.trained.append({"id": id.tolist(), "draw": draw.tolist()})
-        return {"loss": ((self.weight - id) ** 2).mean(), "logits": id}
+        return {"loss": ((self.weight - id) ** 2).mean(), "logits": id, "aux": self.weight}
 
 
 def new_trainer(model, folder="unused", train=None, valid=None, metrics=None, **options):
@@ -65,7 +65,7 @@ fit("datasets", loader=[{"id": 0, "draw": 0}] * 4, save_strategy="epoch", num_tr
 
 
 def seen(result):
-    return {"ids": result.predictions.tolist(), "labels": result.label_ids.tolist()}
+    return {"ids": result.predictions[0].tolist(), "labels": result.label_ids.tolist()}
 
 
 evaluations = {}
@@ -74,7 +74,7 @@ for count, last in [(1, "pad"), *((n, last) for n in (5, 21, 101) for last in ("
     trainer = new_trainer(Model(), valid={"a": loader}, metrics=seen, per_device_eval_batch_size=3)
     evaluations[f"{count} {last}"] = {
         **trainer.evaluate(),
-        "predictions": trainer.predict(loader).predictions.tolist(),
+        "predictions": trainer.predict(loader).predictions[0].tolist(),
     }
 
 holes = labelled(21).map(lambda row: bl.DROP if row["id"] % 5 == 1 else row)
@@ -98,6 +98,14 @@ language = {
     "all at once": llama(input_ids=tokens, labels=tokens).loss.item(),
 }
 
+texts = [row[: 2 + number % 5] for number, row in enumerate(tokens.numpy())]
+pad = {"input_ids": bl.Pad(mask="attention_mask"), "labels": bl.Pad(value=-100)}
+loader = bl.Loader(bl.from_arrays(input_ids=texts, labels=texts), 4, pad=pad)
+trainer = new_trainer(llama, train=loader, valid=loader, learning_rate=0.03)
+language["untrained"] = trainer.evaluate()["eval_loss"]
+trainer.train()
+language["trained"] = trainer.evaluate()["eval_loss"]
+
 record(
     runs=runs,
     evaluations=evaluations,
@@ -105,9 +113,15 @@ record(
     ends=ends,
     language=language,
     epoch_again=fit("by-1", 10, ignore_data_skip=True),
+    other_size=fit(
+        "by-1",
+        9,
+        training_loader(batch_size=4 // RANKS),
+        gradient_accumulation_steps=2,
+        max_steps=20,
+    ),
     refusals={
         "seed": refusal(fit, "by-1", 10, training_loader(seed=1)),
-        "batch size": refusal(fit, "by-1", 10, training_loader(batch_size=1)),
         "no state": refusal(fit, "datasets", 1),
         "padding": refusal(fit, "unused", None, training_loader(last="pad")),
         "ranks": refusal(fit, "unused", None, training_loader(rank=0, world_size=3)),
