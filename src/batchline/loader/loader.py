@@ -283,8 +283,9 @@ class _Loop(Iterator[Any]):
             result, batch, cursor = loader._running_feed(schedule).get(cursor)
             is_deliverable = loader._is_deliverable(result, schedule, self._errors)
             self._cursor = epochs.cursor = cursor
-            self._errors += len(result.errors)
-            tally.errors.extend(result.errors)
+            for error in result.errors:
+                self._errors += 1
+                tally.errors.append(error.without_frames())  # which would keep its task's batches
             tally.rows += result.rows
             tally.dropped += result.dropped
             if is_deliverable:
