@@ -211,6 +211,30 @@ if __name__ == "__main__":
     assert lines == [f"prompt 5 {LATENTS[7].sum()!s}"] * (3 if sys.platform == "win32" else 4)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_children_forked_in_the_middle_of_reads_can_read_and_exit(path):
+    code = """
+        import os, signal, sys, threading, batchline as bl
+        data = bl.read_lmdb(sys.argv[1], {"prompts": str})
+        done = threading.Event()
+
+        def read(data):
+            while not done.is_set():
+                data.gather(list(range(23)) * 20)
+
+        data[0]
+        threading.Thread(target=read, args=[bl.read_lmdb(sys.argv[1], {"prompts": str})]).start()
+        for _ in range(10):
+            if not os.fork():
+                signal.alarm(10)
+                print(data[7]["prompts"], flush=True)
+                sys.exit()
+            print(os.wait()[1], flush=True)
+        done.set()
+    """
+    assert run_python(code, path).splitlines() == ["prompt 5", "0"] * 10
+
+
 def test_a_pickle_holds_no_handle_and_no_rows(path):
     assert_whole(data := bl.read_lmdb(path, COLUMNS))
     pickled = pickle.dumps(data)
