@@ -1,10 +1,8 @@
-"""The kernel of every colour adjustment. Its arithmetic is Pillow's, but for the hue.
-
-Whatever treats each level alike is a table of 256 levels per channel, looked up in one place.
-"""
+"""The kernel of every colour adjustment. Its arithmetic is Pillow's, but for the hue."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -33,26 +31,28 @@ def adjust(pixels: Array, kinds: Array, amounts: Array) -> None:
             elif kind == Kind.HUE:
                 if channels == 3:
                     _turn_hue(levels, np.float32(amount % 1))
-            elif kind != Kind.NONE:
-                if kind in (Kind.AUTOCONTRAST.value, Kind.EQUALIZE.value):
-                    _tables_from_histograms(levels, kind, tables)
-                else:
-                    _tables_from_amount(levels, kind, amount, tables)
+            elif kind in (Kind.AUTOCONTRAST.value, Kind.EQUALIZE.value):
+                _tables_from_histograms(levels, kind, tables)
                 _look_up(levels, tables)
+            elif kind != Kind.NONE:
+                _map_levels(levels, channels, kind, amount)
 
 
 @helper
-def _tables_from_amount(levels: Array, kind: int, amount: float, tables: Array) -> None:
-    pivot = _mean_grey(levels, len(tables)) if kind == Kind.CONTRAST else 0
-    for level in range(256):
-        if kind == Kind.POSTERIZE:
-            new = level & -(256 >> int(amount))
-        elif kind == Kind.SOLARIZE:
-            new = level if level < amount else 255 - level
-        else:
-            new = _blend(pivot, level, np.float32(amount))
-        for channel in range(len(tables)):
-            tables[channel, level] = new
+def _map_levels(levels: Array, channels: int, kind: int, amount: float) -> None:
+    """These vectorise, which makes them several times faster than looking up a table."""
+    if kind == Kind.POSTERIZE:
+        kept = np.uint8(-(256 >> int(amount)) & 255)
+        for i in range(len(levels)):
+            levels[i] &= kept
+    elif kind == Kind.SOLARIZE:
+        threshold = np.uint8(math.ceil(amount))
+        for i in range(len(levels)):
+            levels[i] = levels[i] if levels[i] < threshold else ~levels[i]
+    else:
+        pivot = _mean_grey(levels, channels) if kind == Kind.CONTRAST else 0
+        for i in range(len(levels)):
+            levels[i] = _blend(pivot, levels[i], np.float32(amount))
 
 
 @helper
