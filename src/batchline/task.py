@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from batchline import tree, workspace
 from batchline.collation import filled, is_array, masked
+from batchline.digest import sampled_rows
 from batchline.errors import DataError, UsageError
 from batchline.nodes import Node
 from batchline.ops.functions import UserFunction
@@ -83,13 +85,8 @@ def as_rows(table: Table, bounds: Sequence[int]) -> list[Any]:
 
 
 def _assembled(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
-    try:
+    with suppress(Exception):
         return _attempt(job, epoch, batches)
-    except UsageError as error:
-        if len(batches) == 1:
-            return [Result(failure=error)]
-    except Exception:
-        pass  # looking for the row in here would show its traceback twice
     if len(batches) == 1:
         return [_without_bad_rows(job, epoch, batches[0])]
     return [_assembled(job, epoch, [positions])[0] for positions in batches]
@@ -139,9 +136,9 @@ def _without_bad_rows(job: Job, epoch: int, positions: Rows) -> Result:
         try:
             _attempt(job, epoch, [position])
             good.append(position[0])
-        except UsageError as error:
-            return Result(failure=error)
         except Exception as error:
+            if isinstance(error, UsageError) and not _is_fault_of_row(job, error):
+                return Result(failure=error)
             [row], _ = rows_and_draws(job, epoch, position)
             errors.append(_located(error, job.node, int(row)))
             if len(errors) > job.max_errors:
@@ -150,6 +147,18 @@ def _without_bad_rows(job: Job, epoch: int, positions: Rows) -> Result:
         return replace(_attempt(job, epoch, [np.array(good, np.int64)])[0], errors=errors)
     except Exception as error:  # the rows are good, but do not go together
         return Result(errors=errors, failure=error)
+
+
+def _is_fault_of_row(job: Job, error: UsageError) -> bool:
+    """Whether other rows get past what one did not, such as selecting a field that it lacks."""
+    if isinstance(error, OSError) or isinstance(error.__cause__, OSError):  # a full disk, say
+        return False
+    in_order = replace(job, rows_at=None)
+    for row in sampled_rows(len(job.node), most=16):
+        with suppress(Exception):
+            if _attempt(in_order, 0, [np.array([row])])[0].rows:
+                return True
+    return False
 
 
 def _located(error: Exception, node: Node, row: int) -> DataError:

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from batchline.executors import gil
 from batchline.executors.base import Executor, Pending, Untransferable
@@ -23,14 +23,35 @@ _LEAST_WAITING = 0.1  # the share of the time for which the consumer waits
 _LEAST_GIL_USE = 0.6  # the share of the time for which the GIL is taken
 _LEAST_GAIN = 1.5  # the CPUs that processes could use, over those that the threads do
 
-_FIRST_LOOK_SECONDS = 0.1
+_GLANCE_SECONDS = 0.1
 _LOOK_SECONDS = 0.4
 _LEAST_SAMPLES = 16
-_LONGEST_REST_SECONDS = 8.0
-_COPY_BYTES_PER_SECOND = 2e9  # from a worker to the parent
+_LONGEST_REST_SECONDS = 2.0
+_FETCH_BYTES_PER_SECOND = 2e9  # from a worker to the parent
+_FETCH_SECONDS_PER_BATCH = 1e-4
 _MOST_JOB_BYTES = 1 << 30  # threads use a dataset in memory in place; processes need one copy
 _WORTH_SECONDS = 5.0  # a pass with less left would be over before processes have paid off
 _SHUT_OUT_CPUS = 0.3
+
+
+class _Usage(NamedTuple):
+    """Seconds: on the clock, of the threads' work, of the consumer's wait, and of fetching."""
+
+    seconds: float
+    runnable: float
+    waited: float
+    fetching: float  # which the batches would have needed, had processes made them
+
+    def since(self, start: _Usage) -> _Usage:
+        return _Usage(*(now - then for now, then in zip(self, start, strict=True)))
+
+    def leaves_room(self, cpus: int) -> bool:
+        """Whether batches are wanted sooner, and processes would have the CPUs to make them."""
+        return (
+            self.waited > _LEAST_WAITING * self.seconds
+            and cpus * self.seconds > _LEAST_GAIN * (self.runnable + self.fetching)
+            and 2 * self.fetching <= self.runnable  # else a batch is about as quickly made here
+        )
 
 
 class Auto(Executor):
@@ -48,13 +69,16 @@ class Auto(Executor):
         self._refusal = ""  # why processes are out of the question
         self._closed = threading.Event()
         self._looker: threading.Thread | None = None
-        self._started = perf_counter()
-        self._rest = _FIRST_LOOK_SECONDS
-        self._next_look = self._started + self._rest
-        self._rows_done = self._bytes_done = 0
+        self._first: tuple[float, int] | None = None  # when the first task ended, and its rows
+        self._rest = _GLANCE_SECONDS
+        self._next_look = perf_counter() + self._rest
+        self._rows_done = 0
+        self._fetching = 0.0
         self._waiting = (0.0, math.inf)  # seconds of finished waits, and the start of this one
         if job.node.is_foreign and rows is None:
             self._move()
+        if not self._processes:
+            self._stay()
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -75,12 +99,9 @@ class Auto(Executor):
 
     @property
     def _current(self) -> Executor:
-        if self._processes:
-            return self._processes
-        if self._local is None:
-            is_foreign = self._job.node.is_foreign
-            self._local = Inline(self._job) if is_foreign else Threads(self._job, self._wanted)
-        return self._local
+        current = self._processes or self._local
+        assert current is not None
+        return current
 
     def submit(self, epoch: int, spans: Sequence[Span], workers: int) -> Pending:
         return _Task(self, epoch, spans, workers)
@@ -111,7 +132,9 @@ class Auto(Executor):
         finally:
             self._waiting = (self._waited(), math.inf)
         self._rows_done += sum(map(len, task.spans))
-        self._bytes_done += outcome.batch_bytes * len(outcome.results)
+        self._first = self._first or (perf_counter(), self._rows_done)
+        each = _FETCH_SECONDS_PER_BATCH + outcome.batch_bytes / _FETCH_BYTES_PER_SECOND
+        self._fetching += each * len(outcome.results)
         if task.executor is self._processes and self._local:  # its last task came before this one
             self._local.close()
             self._local = None
@@ -126,6 +149,7 @@ class Auto(Executor):
             except Untransferable as refusal:
                 if not task.executor.is_remote:
                     raise
+                self._stay()
                 self._refusal, self._processes = refusal.reason, None
                 task.executor.close()
         return self._current.submit(task.epoch, task.spans, 1).result()
@@ -137,36 +161,46 @@ class Auto(Executor):
     def _is_worth_moving(self) -> bool:
         if self._refusal or self._rows is None:
             return not self._refusal
-        elapsed, done = perf_counter() - self._started, max(self._rows_done, 1)
-        return elapsed > _LOOK_SECONDS and elapsed * (self._rows - done) / done > _WORTH_SECONDS
+        since, uncounted = self._first or (math.inf, 0)  # the first task also pays for imports
+        elapsed, done = perf_counter() - since, max(self._rows_done - uncounted, 1)
+        seconds_left = (self._rows - self._rows_done) * elapsed / done
+        return elapsed > _LOOK_SECONDS and seconds_left > _WORTH_SECONDS
 
     def _look(self, threads: Threads) -> None:
         """Watch the threads for a moment, from one more, and move if that would help."""
         if self._is_starved(threads.threads) and self._is_worth_moving():
             self._move(in_advance=True)
         else:
-            self._rest = min(1.5 * self._rest, _LONGEST_REST_SECONDS)
+            self._rest = min(2 * self._rest, _LONGEST_REST_SECONDS)
             self._next_look = perf_counter() + self._rest
 
     def _is_starved(self, threads: Sequence[threading.Thread]) -> bool:
-        def totals() -> tuple[float, ...]:
-            return gil.runnable_seconds(threads), perf_counter(), self._waited(), self._bytes_done
+        def totals() -> _Usage:
+            runnable = gil.runnable_seconds(threads)
+            return _Usage(perf_counter(), runnable, self._waited(), self._fetching)
 
-        before, samples, is_warming_up = totals(), list[bool](), False
-        while len(samples) < _LEAST_SAMPLES or perf_counter() - before[1] < _LOOK_SECONDS:
+        cpus, start = min(self._wanted, usable_cpus()), totals()
+        # A glance costs the threads nothing, and is enough for most.
+        if self._closed.wait(_GLANCE_SECONDS) or not totals().since(start).leaves_room(cpus):
+            return False
+        samples, is_warming_up = list[bool](), False
+        while len(samples) < _LEAST_SAMPLES or perf_counter() - start.seconds < _LOOK_SECONDS:
             if self._closed.is_set():
                 return False
             samples.append(gil.is_gil_taken())
             is_warming_up = is_warming_up or gil.is_warming_up(threads)
-        runnable, elapsed, waited, size = (b - a for a, b in zip(before, totals(), strict=True))
-        used, copying = runnable / elapsed, size / _COPY_BYTES_PER_SECOND / elapsed
+        usage = totals().since(start)
+        is_shut_out = usage.runnable < _SHUT_OUT_CPUS * usage.seconds  # by another thread, then
         return (
-            waited / elapsed > _LEAST_WAITING
-            and sum(samples) / len(samples) > _LEAST_GIL_USE
-            and min(self._wanted, usable_cpus()) > _LEAST_GAIN * (used + copying)
-            and copying < used / 2  # else making the batches here is as cheap as fetching them
-            and (used < _SHUT_OUT_CPUS or not is_warming_up)
+            usage.leaves_room(cpus)
+            and sum(samples) > _LEAST_GIL_USE * len(samples)
+            and (is_shut_out or not is_warming_up)
         )
+
+    def _stay(self) -> None:
+        if self._local is None:
+            is_foreign = self._job.node.is_foreign
+            self._local = Inline(self._job) if is_foreign else Threads(self._job, self._wanted)
 
     def _move(self, in_advance: bool = False) -> None:
         """Start processes. In advance, the threads go on working until those are ready."""

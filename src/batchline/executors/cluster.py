@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import secrets
 import site
 import tempfile
 import threading
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import ray
 from ray._private import ray_constants, services
+from ray._raylet import AuthenticationTokenLoader
 
 from batchline.executors.cpus import usable_cpus
 
@@ -49,6 +51,12 @@ def _connected(cpus: int) -> ExitStack:
             ray.init()
         else:
             home = stack.enter_context(tempfile.TemporaryDirectory(prefix="batchline-ray-"))
+            # Ray keeps its token in the home folder, and remembers the first one that it reads.
+            Path(home, ".ray").mkdir()
+            Path(home, ".ray", "auth_token").write_text(secrets.token_hex())
+            forget_token = AuthenticationTokenLoader.instance().reset_cache
+            forget_token()
+            stack.callback(forget_token)
             with on_loopback(home):
                 ray.init(
                     address="local",

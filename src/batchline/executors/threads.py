@@ -85,6 +85,8 @@ def _do(work: _Work | None) -> bool:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(function())
+        except workspace.Cancelled:  # a new one, as the traceback would keep the task's memory
+            future.set_exception(workspace.Cancelled())
         except BaseException as error:
             future.set_exception(error)
     return True

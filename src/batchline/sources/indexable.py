@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from batchline import workspace
-from batchline.collation import is_array
+from batchline.collation import with_tuples
 from batchline.dataset import Dataset
 from batchline.digest import digest, sampled_rows
 from batchline.errors import UsageError
@@ -68,8 +68,7 @@ class Indexable(Node):
                 self._row(row, slot, generators) for slot, row in enumerate(rows.tolist())
             ]
         slots = [slot for slot, v in enumerate(values) if v is not None and v is not DROP]
-        kept = [tuple(values[s]) if _is_list_of_fields(values[s]) else values[s] for s in slots]
-        return Table.from_rows(kept, np.array(slots, np.int64))
+        return Table.from_rows(with_tuples([values[s] for s in slots]), np.array(slots, np.int64))
 
     def _row(self, row: int, slot: int, generators: _GlobalGenerators | None) -> Any:
         workspace.checkpoint()
@@ -81,7 +80,9 @@ class Indexable(Node):
         return self._row(row, slot, generators) if generators.found_torch() else value
 
     def _together(self, rows: list[int], generators: _GlobalGenerators | None) -> list[Any] | None:
-        """The rows from one call of `__getitems__`, while that gives just what `obj[i]` would."""
+        """The rows at once: from `__getitems__`, while that gives just what `obj[i]` would."""
+        if not self.is_foreign:
+            return [self._source[row] for row in rows]
         if not self._reads_together or len(rows) < 2:
             return None
         try:
@@ -108,11 +109,6 @@ class Indexable(Node):
             return digest(self._source)
         rows = np.array(sampled_rows(len(self), most=16), np.int64)
         return digest(self.identity(), self.read(rows, Draws(0, rows)).rows())
-
-
-def _is_list_of_fields(row: Any) -> bool:
-    """Whether this is a row like `[image, label]`, which is meant as a tuple."""
-    return type(row) is list and any(is_array(value) and value.ndim for value in row)
 
 
 def _can_read_together(source: Any) -> bool:
