@@ -191,6 +191,16 @@ def test_memory_stays_within_the_window(tmp_path, shuffle):
     assert max(pa.total_allocated_bytes() - before for _ in loader) < 1.2 * 2**20
 
 
+def test_a_sparse_sweep_lets_each_group_go(tmp_path, monkeypatch):
+    data = bl.read_parquet(large(tmp_path / "a.parquet"), window_mb=1)
+    held, read = [pa.total_allocated_bytes()], File.read
+    monkeypatch.setattr(
+        File, "read", lambda *args: (held.append(pa.total_allocated_bytes()), read(*args))[1]
+    )
+    assert data.gather(slice(None, None, 100))["id"].tolist() == list(range(0, 5000, 100))
+    assert max(held) - held[0] < 1.2 * 2**20
+
+
 @pytest.mark.parametrize("batch_size", [1, 64])
 def test_a_full_shuffle_is_uniform_and_unpacks_each_group_once(tmp_path, decodes, batch_size):
     data = bl.read_parquet(large(tmp_path / "a.parquet", 20), window_mb=1)

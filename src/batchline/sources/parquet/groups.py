@@ -31,15 +31,20 @@ class Groups:
             for number, (rows, size) in enumerate(groups)
             if rows
         ]
-        self.file_of, self.number_of, rows, self._bytes = np.array(facts, np.int64).reshape(-1, 4).T
+        self.file_of, self.number_of, rows, self._stored = np.array(facts, int).reshape(-1, 4).T
         self.starts = np.concatenate([[0], rows.cumsum()])
         self.files = files
         self.schema = schema
-        self._growth = 1.0  # a footer counts a repeated value once, so decoding tells more
+        # A footer counts a repeated value once, so decoding some groups tells more about all.
+        self._rows, self._decoded_rows, self._decoded_bytes = rows, 0, 0
         self._damage: dict[int, str] = {}
 
     def __len__(self) -> int:
         return len(self.file_of)
+
+    @property
+    def is_measured(self) -> bool:
+        return self._decoded_rows > 0
 
     def holding(self, rows: Rows) -> Rows:
         return self.starts.searchsorted(rows, "right") - 1
@@ -49,7 +54,8 @@ class Groups:
 
     def bytes_in(self, groups: Rows | slice) -> float:
         """About the memory that these take when decoded."""
-        return float(self._bytes[groups].sum()) * self._growth
+        per_row = self._decoded_bytes / max(self._decoded_rows, 1)
+        return float(max(self._stored[groups].sum(), self._rows[groups].sum() * per_row))
 
     def decode(self, group: int) -> Pieces:
         """A record for each row."""
@@ -62,5 +68,6 @@ class Groups:
         except Damaged as error:
             self._damage[group] = error.cause
             raise
-        self._growth = records.nbytes / max(int(self._bytes[group]), 1)
+        self._decoded_bytes += records.nbytes
+        self._decoded_rows += int(self._rows[group])
         return records

@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 import warnings
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -17,11 +17,10 @@ import pyarrow as pa
 from batchline.columns import Array
 from batchline.digest import digest
 from batchline.rng import Rows
-from batchline.sources.parquet import records
 from batchline.sources.parquet.groups import Groups
-from batchline.sources.parquet.records import Pieces
+from batchline.sources.parquet.records import Pieces, Unpacker
 from batchline.storage.spans import read_spans
-from batchline.storage.unpacked import unpacked
+from batchline.storage.unpacked import open_unpacked
 
 _FORMAT = "parquet-1"
 _RECENT_ROWS = 64
@@ -36,8 +35,9 @@ class Reader:
 
     def __init__(self, groups: Groups, window: int) -> None:
         self._groups, self._size = groups, window
-        self._streams = records.stream_count(groups.schema)
+        self._unpack = Unpacker(groups.schema)
         self._recent: Rows = np.empty(0, np.int64)
+        self._was_scattered = False
         self._disk = Disk(groups)
         self._windows: dict[int, Window] = {}  # by process: a forked child may inherit held locks
 
@@ -46,18 +46,20 @@ class Reader:
 
     def read(self, rows: Rows) -> list[pa.Array]:
         """An array for each column."""
-        group_of = self._groups.holding(rows)
-        within = rows - self._groups.starts[group_of]
-        self._recent = recent = np.concatenate([self._recent, rows[-_RECENT_ROWS:]])[-_RECENT_ROWS:]
-        found = self._disk.gather(group_of, within) if self._is_scattered(recent) else None
-        if found is not None:
-            try:
-                return records.unpacked(found, self._groups.schema, self._streams)
-            except ValueError:
-                self._disk.discard(group_of)
         if (window := self._windows.get(pid := os.getpid())) is None:
             window = self._windows.setdefault(pid, Window(self._groups, self._size))
-        return records.unpacked(window.gather(group_of, within), self._groups.schema, self._streams)
+        group_of = self._groups.holding(rows)
+        self._recent = recent = np.concatenate([self._recent, rows[-_RECENT_ROWS:]])[-_RECENT_ROWS:]
+        if not self._groups.is_measured and not self._is_scattered(recent):
+            window.records(int(group_of[0]), serving=0)
+        self._was_scattered = is_scattered = self._is_scattered(recent)
+        if is_scattered and (found := self._disk.gather(rows, group_of)):
+            window.clear()
+            try:
+                return self._unpack(found)
+            except ValueError:
+                self._disk.discard(group_of)
+        return self._unpack(window.gather(rows - self._groups.starts[group_of], group_of))
 
     def _is_scattered(self, rows: Rows) -> bool:
         """Whether rows like these keep more row groups in use than the window holds."""
@@ -68,7 +70,9 @@ class Reader:
             return False
         # The share of groups seen only once estimates the share not seen yet (Good and Turing).
         unseen = counts.tolist().count(1) / _RECENT_ROWS
-        return self._groups.bytes_in(groups) > self._size * (1 - unseen)
+        # That estimate is noisy, and wrongly going back to memory would decode many groups.
+        room = self._size / 4 if self._was_scattered else self._size
+        return self._groups.bytes_in(groups) > room * (1 - unseen)
 
 
 @dataclass
@@ -86,23 +90,27 @@ class Window:
         self._held: OrderedDict[int, _Held] = OrderedDict()
         self._lock = threading.Lock()
 
-    def gather(self, group_of: Rows, within: Rows) -> Pieces:
+    def clear(self) -> None:
+        with self._lock:
+            self._held.clear()
+
+    def gather(self, within: Rows, group_of: Rows) -> Pieces:
         if (group_of == group_of[0]).all() and (np.diff(within) == 1).all():
-            data, bounds = self._records(int(group_of[0]), len(within))
+            data, bounds = self.records(int(group_of[0]), len(within))
             return Pieces(data, bounds[within[0] : within[-1] + 2])
-        groups, counts = np.unique(group_of, return_counts=True)
-        views, bounds_of = {}, {}
-        for group, count in zip(groups.tolist(), counts.tolist(), strict=True):
-            data, bounds = self._records(group, count)
-            views[group], bounds_of[group] = data.data, bounds.data
-        pieces = [
-            views[group][bounds_of[group][row] : bounds_of[group][row + 1]]
-            for group, row in zip(group_of.tolist(), within.tolist(), strict=True)
-        ]
+        slots_of = defaultdict(list)
+        for slot, group in enumerate(group_of.tolist()):
+            slots_of[group].append(slot)
+        rows, pieces = within.tolist(), [b""] * len(within)
+        for group, slots in slots_of.items():
+            data, bounds = self.records(group, len(slots))
+            view, cuts = data.data, bounds.data
+            for slot in slots:  # copies, since a view would keep its group past the window
+                pieces[slot] = view[cuts[rows[slot]] : cuts[rows[slot] + 1]].tobytes()
         sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
         return Pieces.sized(np.frombuffer(b"".join(pieces), np.uint8), sizes)
 
-    def _records(self, group: int, serving: int) -> Pieces:
+    def records(self, group: int, serving: int) -> Pieces:
         with self._lock:
             if (held := self._held.pop(group, None)) is None:
                 self._make_room(self._groups.bytes_in(np.array([group])))
@@ -131,19 +139,21 @@ class Disk:
         self._sizes = np.zeros(len(groups), np.int64)
         self._losses = 0
 
-    def gather(self, group_of: Rows, within: Rows) -> Pieces | None:
+    @functools.cached_property
+    def _bounds(self) -> Rows:
+        """The files' bounds end to end, so a row's start is at its number plus its group's."""
+        return np.zeros(self._groups.starts[-1] + len(self._groups), np.int64)
+
+    def gather(self, rows: Rows, group_of: Rows) -> Pieces | None:
         """The records, or None if some file keeps being evicted before it can be read."""
-        groups, file_of = np.unique(group_of, return_inverse=True)
+        groups = sorted(set(group_of.tolist()))
+        file_of, at = np.searchsorted(groups, group_of), rows + group_of
         for _ in range(2):
-            paths = [self._paths.get(group) or self._unpack(group) for group in groups.tolist()]
-            read = functools.partial(read_spans, paths, file_of, copies=self._sizes[groups])
-            pairs, is_read = read(8 * within, np.full(len(within), 16))
-            starts, stops = pairs.view("<i8").reshape(-1, 2).T
-            is_read &= (starts > 0) & (starts < stops) & (stops <= self._sizes[group_of])
-            if is_read.all():
-                data, is_read = read(starts, stops - starts)
-                if is_read.all():
-                    return Pieces.sized(data, stops - starts)
+            paths = [self._paths.get(group) or self._unpack(group) for group in groups]
+            sizes = self._bounds[1:][at] - (starts := self._bounds[at])
+            data, is_read = read_spans(paths, file_of, starts, sizes, self._sizes[groups])
+            if (is_read := is_read & (sizes > 0)).all():
+                return Pieces.sized(data, sizes)
             self.discard(group_of[~is_read])
         return None
 
@@ -160,11 +170,14 @@ class Disk:
     def _unpack(self, group: int) -> str:
         file, number = self._groups.file(group), int(self._groups.number_of[group])
         key = digest(_FORMAT, file, number, [str(column) for column in self._groups.schema])
-        path = str(unpacked(key, functools.partial(self._write, group), file.path))
-        with suppress(FileNotFoundError):
-            self._sizes[group] = os.path.getsize(path)
-        self._paths[group] = path
-        return path
+        start, stop = self._groups.starts[group : group + 2] + group
+        with open_unpacked(key, functools.partial(self._write, group), file.path) as copy:
+            file_bounds = np.fromfile(copy, "<i8", stop + 1 - start)
+            self._sizes[group] = size = os.fstat(copy.fileno()).st_size
+        if len(file_bounds) > stop - start:  # damage must not ask for more than the file has
+            self._bounds[start : stop + 1] = np.maximum.accumulate(file_bounds.clip(0, size))
+        self._paths[group] = copy.name
+        return copy.name
 
     def _write(self, group: int, out: IO[bytes]) -> None:
         data, bounds = self._groups.decode(group)

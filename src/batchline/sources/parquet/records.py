@@ -6,16 +6,18 @@ values. A row's record is its share of every stream, after the uint32 size of ea
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from batchline import workspace
 from batchline.columns import Array
 from batchline.rng import Rows
-from batchline.sources.arrow import contents, from_numpy, nulls, offsets
+from batchline.sources.arrow import contents, nulls, offsets
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -54,26 +56,41 @@ def packed(table: pa.Table) -> Pieces:
     return Pieces.from_arrow(parts[0] if len(parts) == 1 else pa.concat_arrays(parts))
 
 
-def stream_count(schema: pa.Schema) -> int:
-    return sum(1 for kind in schema.types for _ in _streams(pa.nulls(1, kind), np.arange(2)))
+class Unpacker:
+    """Makes columns, with 64-bit offsets, of the records of one schema."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._types = schema.types
+        streams = [s for kind in self._types for s in _streams(pa.nulls(1, kind), np.arange(2))]
+        self._is_lengths = np.array([isinstance(stream, _Lengths) for stream in streams])
+
+    def __call__(self, records: Pieces) -> list[pa.Array]:
+        """An array for each column. A damaged record raises ValueError."""
+        from batchline.sources.parquet.kernel import split
+
+        (data, bounds), streams = records, len(self._is_lengths)
+        out = workspace.empty((int(bounds[-1] - bounds[0]) + 16 * streams,), np.uint8)
+        cuts = np.empty((streams, len(bounds)), np.int64)
+        is_sound, sums, firsts = split(_frozen(data), _frozen(bounds), self._is_lengths, out, cuts)
+        if not is_sound:
+            raise ValueError("a record's sizes do not add up")
+        pieces = (
+            Pieces(sums[first:last] if last > first else out[cut[0] : cut[-1]], cut)
+            for cut, (first, last) in zip(cuts, itertools.pairwise(firsts.tolist()), strict=True)
+        )
+        rows = _Items(len(bounds) - 1, lambda: np.arange(len(bounds)))
+        return [_array(kind, rows, pieces) for kind in self._types]
 
 
-def unpacked(records: Pieces, schema: pa.Schema, streams: int) -> list[pa.Array]:
-    """The columns of some records, with 64-bit offsets. A damaged record raises ValueError."""
-    (data, bounds), head = records, 4 * streams
-    if np.diff(bounds).min() < head:
-        raise ValueError("a record is too short")
-    rows = len(bounds) - 1
-    sizes = np.full((rows, 1 + streams), head)
-    sizes[:, 1:] = np.lib.stride_tricks.sliding_window_view(data, head)[bounds[:-1]].view("<u4")
-    shares = Pieces(data, bounds[0] + _bounds(sizes))
-    if not np.array_equal(shares.bounds[:: 1 + streams], bounds):
-        raise ValueError("a record's sizes do not add up")
-    by_stream = np.arange(sizes.size).reshape(sizes.shape).T[1:].ravel()
-    data, bounds = Pieces.from_arrow(shares.to_arrow().take(from_numpy(by_stream)))
-    cuts = (bounds[start : start + rows + 1] for start in range(0, rows * streams, rows))
-    pieces = (Pieces(data[cut[0] : cut[-1]], cut - cut[0]) for cut in cuts)
-    return [_array(kind, np.arange(rows + 1), pieces) for kind in schema.types]
+class _Lengths(Pieces):
+    """A stream of uint32 lengths, which comes back as their running sum."""
+
+
+class _Items(NamedTuple):
+    """The items at one depth. Only nulls need to know which of them each row owns."""
+
+    length: int
+    bounds: Callable[[], Rows]
 
 
 def _packed(batch: pa.RecordBatch) -> pa.Array:
@@ -112,62 +129,71 @@ def _streams(array: pa.Array, bounds: Rows) -> Iterator[Pieces]:
         lengths = np.where(
             nulls(array), 0, _fixed(array.value_lengths().cast(pa.int64())).view("i8")
         )
-        yield Pieces.of(lengths.astype("<u4"), bounds)
+        yield _Lengths.of(lengths.astype("<u4"), bounds)
         yield from _streams(array.flatten(), _bounds(lengths)[bounds])
     elif kind in _TEXT or kind in _BINARY:
         data, starts = Pieces.from_arrow(array.cast(pa.large_binary()))
-        yield Pieces.of(np.diff(starts).astype("<u4"), bounds)
+        yield _Lengths.of(np.diff(starts).astype("<u4"), bounds)
         yield Pieces(data, starts[bounds])
     elif not pa.types.is_null(kind):
         array = array.cast(pa.uint8()) if pa.types.is_boolean(kind) else array
         yield Pieces(_fixed(array), bounds * array.type.byte_width)
 
 
-def _array(kind: pa.DataType, bounds: Rows, streams: Iterator[Pieces]) -> pa.Array:
+def _array(kind: pa.DataType, items: _Items, streams: Iterator[Pieces]) -> pa.Array:
     """The inverse of `_streams`."""
     if isinstance(kind, pa.BaseExtensionType):
-        storage = _array(kind.storage_type, bounds, streams)
+        storage = _array(kind.storage_type, items, streams)
         is_scalar = storage.type == kind.storage_type and not storage.type.num_fields
         return kind.wrap_array(storage) if is_scalar else storage
     if pa.types.is_dictionary(kind):
-        return _array(kind.value_type, bounds, streams)
-    length, children = int(bounds[-1]), None
-    buffers = [_validity(next(streams), bounds)]
+        return _array(kind.value_type, items, streams)
+    length, children = items.length, None
+    buffers = [_validity(next(streams), items)]
     if pa.types.is_null(kind):
         return pa.nulls(length)
     if pa.types.is_struct(kind):
-        children = [_array(field.type, bounds, streams) for field in kind]
+        children = [_array(field.type, items, streams) for field in kind]
         kind = pa.struct([(f.name, child.type) for f, child in zip(kind, children, strict=True)])
     elif pa.types.is_fixed_size_list(kind):
-        children = [_array(kind.value_type, bounds * kind.list_size, streams)]
-        kind = pa.list_(children[0].type, kind.list_size)
+        size = kind.list_size
+        inner = _Items(length * size, lambda: items.bounds() * size)
+        children = [_array(kind.value_type, inner, streams)]
+        kind = pa.list_(children[0].type, size)
     elif kind.num_fields:
-        starts = _bounds(next(streams).data.view("<u4"))
-        children = [items := _array(kind.field(0).type, starts[bounds], streams)]
+        starts = next(streams).data
+        inner = _Items(int(starts[-1]), lambda: starts[items.bounds()])
+        children = [child := _array(kind.field(0).type, inner, streams)]
         if pa.types.is_map(kind):
-            keys, values = items.flatten()
+            keys, values = child.flatten()
             kind, starts = pa.map_(keys.type, values.type), starts.astype(np.int32)
             children = [pa.StructArray.from_arrays([keys, values], fields=list(kind.field(0).type))]
         else:
-            kind = pa.large_list(items.type)
+            kind = pa.large_list(child.type)
         buffers.append(starts)
     elif kind in _TEXT or kind in _BINARY:
         kind = pa.large_string() if kind in _TEXT else pa.large_binary()
-        buffers += [_bounds(next(streams).data.view("<u4")), next(streams).data]
+        buffers += [next(streams).data, next(streams).data]
     elif pa.types.is_boolean(kind):
         buffers.append(np.packbits(next(streams).data, bitorder="little"))
     else:
-        buffers.append(next(streams).data.copy())  # the copy is aligned
+        buffers.append(next(streams).data)
     wrapped = [None if buffer is None else pa.py_buffer(buffer) for buffer in buffers]
     # This checks the sizes of the buffers, so a damaged record cannot cause a wild read.
     return pa.Array.from_buffers(kind, length, wrapped, children=children)
 
 
-def _validity(places: Pieces, bounds: Rows) -> Array | None:
+def _validity(places: Pieces, items: _Items) -> Array | None:
     if not places.data.size:
         return None
-    at = places.data.view("<u4") + np.repeat(bounds[:-1], np.diff(places.bounds) // 4)
-    return np.packbits(np.isin(np.arange(bounds[-1]), at, invert=True), bitorder="little")
+    at = places.data.view("<u4") + np.repeat(items.bounds()[:-1], np.diff(places.bounds) // 4)
+    return np.packbits(np.isin(np.arange(items.length), at, invert=True), bitorder="little")
+
+
+def _frozen(array: Array) -> Array:
+    """A read-only view, or the kernel would be compiled for each mix of flags."""
+    (view := array.view()).flags.writeable = False
+    return view
 
 
 def _fixed(array: pa.Array) -> Array:
