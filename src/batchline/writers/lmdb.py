@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchline import tree
 from batchline.collation import Collator, as_numpy, is_array
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError, printable
 from batchline.executors.scan import scan
 from batchline.sources.lmdb.columnar import row_keys, shape_key
 from batchline.task import Job
+from batchline.writers.fields import flat_fields
 
 _FIRST_MAP_BYTES = 16 << 20  # doubled as needed: some systems refuse, or allocate, a huge map
 _ONE_FORM = "An LMDB column has one dtype and one shape. Convert, resize or encode the field first."
@@ -74,7 +74,7 @@ def _fill(environment: Any, data: Dataset, label: str) -> dict[str, _Form]:
     written = 0
     job = Job(data.node, Collator(), batch_functions=data.batch_functions)
     for first, batch in _batches(job, label):
-        columns = {name: _encoded(name, values) for name, values in _flattened(batch)}
+        columns = {name: _encoded(name, values) for name, values in flat_fields(batch).items()}
         found = {name: form for name, (form, _) in columns.items()}
         for name in forms.keys() | found.keys() if written else ():
             if (now := found.get(name, "missing")) != (before := forms.get(name, "missing")):
@@ -101,16 +101,6 @@ def _batches(job: Job, label: str) -> Iterator[tuple[int, Any]]:
         if "pad=" in error.remedy:  # the Loader's remedy for unequal shapes
             error.remedy = _ONE_FORM
         raise
-
-
-def _flattened(batch: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each field by its column's name: `a`, `a/b` if nested, `0` in a tuple, `value` if bare."""
-    if tree.form_of(type(batch)) is None:
-        yield name or "value", batch
-        return
-    fields = batch._asdict() if hasattr(batch, "_asdict") else batch
-    for key, values in fields.items() if isinstance(fields, Mapping) else enumerate(fields):
-        yield from _flattened(values, f"{name}/{key}" if name else str(key))
 
 
 def _encoded(name: str, values: Any) -> tuple[_Form, list[Any]]:
