@@ -86,3 +86,20 @@ def test_text_and_json_do_not_mix(tmp_path):
     (tmp_path / "b.jsonl").touch()
     with pytest.raises(ValueError, match=r"b.jsonl is JSON Lines, but .*a.txt is text"):
         bl.read_lines(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["NaN", "-Infinity", "1e999", "0.1e-7", "-0.0", str(10**30), r'"\ud800"', '{"a":1,"a":2}'],
+)
+def test_odd_values_are_what_pythons_json_gives(tmp_path, value):
+    (tmp_path / "a.jsonl").write_text(line := f'{{"x": [{value}]}}')
+    assert ascii(bl.read_lines(tmp_path)[0]) == ascii(json.loads(line))
+
+
+def test_a_batch_may_be_changed_without_changing_any_other(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"x": [[1]]}')
+    data = bl.read_lines(tmp_path)
+    first, second = data.gather([0, 0])["x"]
+    first[0].append(2)
+    assert second == data[0]["x"] == [[1]]

@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from batchline.columns import Objects
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError, printable
 from batchline.rng import Draws, Rows
+from batchline.sources.json_values import parsed, strict_parser, table_of
 from batchline.sources.sharded import Sharded
 from batchline.storage import compression
 from batchline.storage.cache_folder import Stored
@@ -63,14 +65,19 @@ class LineFiles(Sharded):
 
     def read(self, rows: Rows, draws: Draws) -> Table:
         buffer, bounds = self.shards.read(self.shards.pieces(rows)[0])
-        data, values = buffer.tobytes(), []
-        parse = _json_object if self._is_json else _text
+        view = buffer.data
+        lines = [view[start:stop] for start, stop in itertools.pairwise(bounds)]
+        if self._is_json:
+            with suppress(ValueError, RecursionError):  # the loop below is slower, and tells why
+                if set(map(type, values := list(map(strict_parser(), lines)))) == {dict}:
+                    return table_of(values)
+        parse, values = _json_object if self._is_json else _text, []
         try:
-            for start, stop in itertools.pairwise(bounds):
-                values.append(parse(data[start:stop].decode()))
+            for line in lines:
+                values.append(parse(line))
         except (ValueError, RecursionError) as error:
             raise self._bad_line(int(rows[len(values)]), error) from error
-        return Table.from_rows(values) if self._is_json else Table.of({"text": Objects.of(values)})
+        return table_of(values) if self._is_json else Table.of({"text": Objects.of(values)})
 
     def _bad_line(self, row: int, error: Exception) -> DataError:
         place = self.shards.locate(row)
@@ -87,21 +94,14 @@ class LineFiles(Sharded):
         return DataError(f"{line} cannot be a row: {error}", *place, remedy=_ONE_OBJECT)
 
 
-def _text(line: str) -> str:
-    return line.rstrip("\r\n").removeprefix("\ufeff")  # files that were joined have marks inside
+def _text(line: memoryview) -> str:
+    # Files that were joined have byte-order marks inside.
+    return str(line, "utf-8").rstrip("\r\n").removeprefix("\ufeff")
 
 
-_raw_decode = json.JSONDecoder().raw_decode  # `json.loads` takes twice as long over a short line
-
-
-def _json_object(line: str) -> dict[str, Any]:
-    line = line.rstrip()
-    if line[:1] == "{":
-        value, end = _raw_decode(line)
-        if end == len(line):
-            return value
-    if not isinstance(value := json.loads(_text(line)), dict):
-        raise ValueError(f"it holds {line[:30]}, which is not a JSON object")
+def _json_object(line: memoryview) -> Any:
+    if not isinstance(value := parsed(line), dict):
+        raise ValueError(f"it holds {_text(line)[:30]}, which is not a JSON object")
     return value
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from batchline.columns import Column, Objects, interleave
 from batchline.dataset import Dataset
 from batchline.errors import DataError
 from batchline.rng import Draws, Rows
-from batchline.sources import npy
+from batchline.sources import json_values, npy
 from batchline.sources.sharded import Sharded
 from batchline.storage.cache_folder import Stored
 from batchline.storage.compression import with_suffixes
@@ -31,7 +30,7 @@ _PARSERS: dict[str, Callable[[memoryview], Any]] = {
     **dict.fromkeys(
         ["cls", "cls2", "index", "inx", "id"], lambda data: int(str(data, "utf-8-sig"))
     ),
-    **dict.fromkeys(["json", "jsn"], lambda data: json.loads(bytes(data))),
+    **dict.fromkeys(["json", "jsn"], json_values.parsed),
     "npy": lambda data: npy.parsed(data, None),
 }
 
@@ -88,7 +87,7 @@ class WebDataset(Sharded):
         if kind not in EXTENSIONS or not members:
             parse = _PARSERS.get(kind, bytes)
             try:
-                return Objects.of(
+                return json_values.Fresh.of(
                     [parse(members[i]) if i in members else ABSENT for i in range(rows)]
                 )
             except ValueError as error:

@@ -1,0 +1,52 @@
+"""JSON, parsed quickly, and columns of what it gives."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from batchline.columns import Objects
+from batchline.rng import Rows
+from batchline.table import Table
+
+
+class Fresh(Objects):
+    """Values that were made for this read alone, so a batch can have them without a copy."""
+
+    def take(self, rows: Rows | slice) -> Objects:
+        return Fresh(self.items[rows]) if isinstance(rows, slice) else super().take(rows)
+
+    def values(self) -> list[Any]:
+        return self.items.tolist()
+
+
+@cache
+def strict_parser() -> Any:
+    import msgspec
+
+    return msgspec.json.Decoder().decode
+
+
+def parsed(data: bytes | memoryview) -> Any:
+    """What `json.loads` gives. It is left only NaN, byte-order marks and the like, and errors."""
+    with suppress(ValueError, RecursionError):
+        return strict_parser()(data)
+    return json.loads(str(data, "utf-8-sig"))
+
+
+def table_of(objects: Sequence[dict[str, Any]]) -> Table:
+    """Rows that were just parsed. Nearly always they all have the same keys."""
+    first = objects[0]
+    if sum(map(len, objects)) == len(first) * len(objects):
+        with suppress(KeyError):
+            columns: dict[Any, Any] = {
+                key: Fresh.of(map(itemgetter(key), objects)) for key in first
+            }
+            return Table(columns, np.arange(len(objects)))
+    return Table.from_rows(objects)
