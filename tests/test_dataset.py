@@ -153,7 +153,7 @@ def test_a_batched_filter_gets_ragged_fields_as_lists():
 
 
 def test_a_filter_names_a_row_on_which_it_fails():
-    with pytest.raises(bl.DataError, match="row 70: ZeroDivisionError"):
+    with pytest.raises(bl.DataError, match=r"row 70: ZeroDivisionError.*\n.*filter's fn"):
         numbers().filter(lambda row: 1 / (int(row["x"]) - 70))
 
 
@@ -277,7 +277,7 @@ def test_misuse_is_refused_at_once(misuse, message):
     "use", [lambda d: d.select("y"), lambda d: d.rename(z="y"), lambda d: d.lookup("y", [1])]
 )
 def test_an_unknown_field_is_a_key_error(use):
-    with pytest.raises(KeyError, match="There is no field 'y'. The fields are 'x'"):
+    with pytest.raises(KeyError, match=r"There is no field 'y'. The fields are 'x'"):
         use(numbers())
     with pytest.raises(KeyError, match="There is no field 'y'"):
         use(numbers().map(dict))[0]

@@ -44,6 +44,14 @@ class DataError(ValueError):
         message = printable(f"{place}: {self.cause}" if place else self.cause)
         return f"{message.rstrip('.')}.\n{self.remedy}".rstrip()
 
+    def without_frames(self) -> DataError:
+        """Drop the tracebacks, before keeping this error: their frames hold whole batches."""
+        chain: list[BaseException] = [self]
+        for error in chain:
+            error.__traceback__ = None
+            chain += [e for e in (error.__cause__, error.__context__) if e and e not in chain]
+        return self
+
 
 class UsageError(ValueError):
     """A mistake in the program, not in a row, so `max_errors` never passes over it."""

@@ -11,7 +11,7 @@ import numpy as np
 from batchline.collation import Collator, as_numpy, is_array
 from batchline.columns import Column, Dense
 from batchline.digest import digest
-from batchline.errors import UnknownKey, UsageError
+from batchline.errors import DataError, UnknownKey, UsageError
 from batchline.executors.scan import scan
 from batchline.nodes import Map, Node, WithColumns
 from batchline.ops.fields import Select
@@ -31,7 +31,11 @@ def rows_where(node: Node, function: UserFunction, batched: bool, key: str | Non
 
     def search() -> dict[str, Rows]:
         job = Job(_numbered(Map(node, KeepRows(function, batched))), Collator())
-        found = [batch["index"] for _, batch in scan(job, "filter")]
+        try:
+            found = [batch["index"] for _, batch in scan(job, "filter")]
+        except DataError as error:
+            error.remedy = "Fix or remove it, or catch the error in filter's fn and return False."
+            raise
         return {"rows": np.concatenate([np.empty(0, np.int64), *found])}
 
     if key is None:

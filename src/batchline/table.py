@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, Protocol
@@ -9,7 +11,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from batchline import checks, columns, tree
-from batchline.columns import Column, Objects
+from batchline.columns import Array, Column, Objects
 from batchline.errors import UsageError
 from batchline.rng import Rows
 from batchline.tree import ABSENT, BARE, Form, Key
@@ -20,6 +22,17 @@ class Declaration(Protocol):
 
     def renamed(self, names: Mapping[Key, Key]) -> Declaration:
         """The same fact, given the new name of each field that remains."""
+
+
+class Stacking(ABC):
+    """A declaration of how a field's rows become a batch, where the user gives no Pad."""
+
+    @abstractmethod
+    def stacked(self, column: Column) -> Array:
+        """One batch of these rows."""
+
+    def renamed(self, names: Mapping[Key, Key]) -> Declaration:
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +74,11 @@ class Table:
         """Add or replace fields. A tuple or a bare row gets new ones at its end."""
         if self.form is dict or changed.keys() <= self.columns.keys():
             return replace(self, columns={**self.columns, **changed})
+        if self.form is None and any(map(tree.form_of, _kinds(self.columns[BARE]))):
+            rows = self.rows()  # they are unlike, so each is extended as it would be on its own
+            for key, column in changed.items():
+                rows = list(map(tree.extended, rows, itertools.repeat(key), column.values()))
+            return Table.from_rows(rows, self.slots)
         merged = {**self.columns, **changed}.values()
         return replace(self, columns=dict(enumerate(merged)), form=tuple)
 
@@ -82,6 +100,10 @@ class Table:
         first = {field: self.columns[field] for field in fields if field in self.columns}
         return replace(self, columns={**first, **self.columns})
 
+    def stacking(self, field: Key) -> Stacking | None:
+        declared = None if self.declared is _DISPUTED else self.declared.get(field)
+        return declared if isinstance(declared, Stacking) else None
+
     def require(self, field: Key) -> None:
         """Refuse a field that any row lacks, in the words that the row would get on its own."""
         if lacking := columns.absent(self[field]):
@@ -101,6 +123,10 @@ class Table:
         if self.form is tuple:
             return list(rows)
         return [tree.build(self.form, dict(zip(self.columns, row, strict=True))) for row in rows]
+
+
+def _kinds(column: Column) -> set[type]:
+    return set(map(type, column.items.tolist())) if isinstance(column, Objects) else set()
 
 
 class _Disputed(Mapping[Key, Declaration]):

@@ -33,7 +33,7 @@ def test_unequal_shapes_say_how_to_pad():
 
 
 def test_unlike_structures_are_named():
-    with pytest.raises(bl.DataError, match="row 2: the row is a tuple of 3, but .* tuple of 2"):
+    with pytest.raises(bl.DataError, match=r"row 2: the row is a tuple of 3, but .* tuple of 2"):
         bl.collate([(1, 2), (1, 2), (1, 2, 3)])
     with pytest.raises(bl.DataError, match="row 0: the row is a dict"):
         bl.collate([{"x": 1}, 1, 2])
@@ -82,7 +82,7 @@ def test_a_pad_that_cannot_apply_is_refused(pad, error, message):
 
 @pytest.mark.parametrize("rows", [[], [None], {"x": [1]}, 5])
 def test_collate_needs_rows(rows):
-    with pytest.raises(ValueError, match="collate (needs at least one row|takes a list of rows)"):
+    with pytest.raises(ValueError, match=r"collate (needs at least one row|takes a list of rows)"):
         bl.collate(rows)
 
 

@@ -42,7 +42,7 @@ def test_rows_of_one_shape_are_padded_to_a_fixed_size():
 
 
 def test_a_longer_row_is_an_error_and_never_cut():
-    with pytest.raises(bl.DataError, match="row 1: .* length 4 on axis 0, more than Pad's to=3"):
+    with pytest.raises(bl.DataError, match=r"row 1: .* length 4 on axis 0, more than Pad's to=3"):
         bl.collate([np.ones(3), np.ones(4)], bl.Pad(to=3))
 
 

@@ -72,7 +72,7 @@ def test_returning_none_is_an_error():
 
     with pytest.raises(bl.DataError, match=r"row 0: forgetful returned None.\n.*bl.DROP"):
         whole(numbers().map(forgetful))
-    with pytest.raises(ValueError, match="forgetful returned None. It must return the batch"):
+    with pytest.raises(ValueError, match=r"forgetful returned None. It must return the batch"):
         whole(numbers().map_batch(forgetful))
 
 

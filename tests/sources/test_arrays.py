@@ -55,6 +55,7 @@ def test_ragged_records_are_padded(to, width):
         ({}, "at least one column"),
         ({"x": [1, 2, 3], "y": np.zeros(2)}, "x has 3, y has 2"),
         ({"x": np.float32(1)}, "x must have a value for each row"),
+        ({"x": np.ma.array([1, 2], mask=[0, 1])}, "x has masked values"),
         ({"x": "abc"}, "x must be an array, a tensor or a list, not str"),
         ({"x": {"a": 1}}, "not dict"),
         ({"x": iter([1])}, "not list_iterator"),
@@ -105,6 +106,14 @@ def test_lists_follow_the_rules_of_collation():
     assert batch["s"] == batch["u"] == ["bc", "a"]
     assert type(batch["u"][0]) is str
     assert batch["o"] == [{"a"}, None]
+
+
+def test_floats_in_a_list_keep_their_digits_until_they_are_in_a_batch():
+    data = bl.from_arrays(time=[1_700_000_000.5, 1_700_000_001.5, 3])
+    elapsed = data.map(lambda row: row["time"] - 1_700_000_000)
+    assert elapsed.gather([0, 1]).tolist() == [0.5, 1.5]
+    assert len(data.lookup("time", [1_700_000_001.5])) == 1
+    assert data.gather([2])["time"].dtype == np.float32
 
 
 def test_no_edit_to_a_row_or_a_batch_reaches_the_source():

@@ -1,7 +1,7 @@
 """Collation: from a table to the arrays and lists of a batch."""
 
 from batchline.collation.collator import Collator, collate
-from batchline.collation.padding import Pad, filled, masked
+from batchline.collation.padding import Pad, filled, masked, with_fields
 from batchline.collation.values import as_numpy, column_of, is_array, with_tuples
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "filled",
     "is_array",
     "masked",
+    "with_fields",
     "with_tuples",
 ]

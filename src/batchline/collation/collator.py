@@ -41,7 +41,9 @@ class Collator:
     """Turns a table into batches. It asks columns for shapes, allocates, and lets them write."""
 
     def __init__(self, pad: Padding = None) -> None:
-        pads = {BARE: pad} if isinstance(pad, Pad) else {} if pad is None else pad
+        if isinstance(pad, Pad):
+            pad = {BARE: pad}
+        pads = {} if pad is None else pad
         if not isinstance(pads, Mapping) or not all(isinstance(p, Pad) for p in pads.values()):
             raise UsageError(f'pad must be like {{"x": bl.Pad()}}, not {pad!r}.')
         self._pads = {key if isinstance(key, tuple) else (key,): p for key, p in pads.items()}
@@ -89,6 +91,8 @@ class Collator:
     ) -> tuple[list[Any], dict[str, list[Array]]]:
         """One field of each batch, and the fields that padding it adds."""
         column, pad, parts = table.columns[key], self._pads.get(path), itertools.pairwise(bounds)
+        if pad is None and (rule := table.stacking(key)):
+            return [rule.stacked(column.take(slice(*part))) for part in parts], {}
         if isinstance(column, Arrays):
             self._require_leaf(path)
         if pad is None and isinstance(column, Arrays) and _is_uniform(shapes := column.shapes()):

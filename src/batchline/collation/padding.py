@@ -126,6 +126,13 @@ def _mask(lengths: Rows, sizes: list[int], dtype: Any) -> Array:
     return mask
 
 
+def with_fields(batch: Any, rows: int) -> Any:
+    """A batch like `[images, labels]` as the tuple that it stands for, not as a list of rows."""
+    arrays = [field for field in batch if is_array(field)] if type(batch) is list else []
+    is_fields = arrays and all(tuple(array.shape[:1]) == (rows,) for array in arrays)
+    return tuple(batch) if is_fields and len(batch) > 1 else batch
+
+
 def masked(batch: Any, rows: int) -> Any:
     """The batch with a `batch_mask` that is true for each of its rows, unless it has one."""
     if isinstance(batch, Mapping) and BATCH_MASK in batch:
@@ -148,6 +155,10 @@ def filled(batch: Any, rows: int, keep: int, size: int) -> Any:
             blank = None if field.dtype == object else ""
             blanks = np.full((size - keep, *field.shape[1:]), blank, field.dtype)
             return np.concatenate([field[:keep], blanks])
+        if hasattr(field, "new_zeros"):  # a torch tensor stays one, as it does in full batches
+            tensor = field.new_zeros((size, *field.shape[1:]))
+            tensor[:keep] = field[:keep]
+            return tensor
         column = Dense(as_numpy(field)[:keep])
         out = workspace.empty((size, *field.shape[1:]), column.dtype)
         column.write(out)

@@ -53,6 +53,8 @@ def _is_list_of_fields(row: Any) -> bool:
 
 def column_of(name: str, values: Any) -> Column:
     """A column of a user's array, tensor or list. An array is not copied, and a list is."""
+    if type(values).__name__ == "MaskedArray" and values.mask.any():
+        raise UsageError(f"{name} has masked values, which a batch cannot hold. Use its filled().")
     if hasattr(values, "__array__"):
         try:
             values = as_numpy(values)
@@ -70,9 +72,12 @@ def column_of(name: str, values: Any) -> Column:
             f"{name} must be an array, a tensor or a list, not {type(values).__name__}."
         )
     try:
-        return as_arrays(values) or Objects.of(values)
+        arrays = as_arrays(values)
     except Mismatch:  # a filter or a function may yet mend these rows; if not, collation says so
-        return Objects.of(values)
+        arrays = None
+    if arrays and arrays.dtype == np.float32 and set(map(type, values)) <= {int, float}:
+        return Objects.of(map(float, values))  # functions see every digit; only batches are rounded
+    return arrays or Objects.of(values)
 
 
 def as_arrays(values: Sequence[Any], *, lists_too: bool = False) -> Arrays | None:
