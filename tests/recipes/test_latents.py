@@ -4,7 +4,7 @@ from lmdb_support import clip_tokenizer, column_entries, halves, parti_prompts, 
 from numpy.testing import assert_array_equal
 from support import checksum
 
-from batchline.recipes.latents import latents
+from batchline.recipes import latents
 
 pytestmark = pytest.mark.frameworks
 

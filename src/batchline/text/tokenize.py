@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from batchline import checks
-from batchline.columns import Array, Column, Dense, Ragged, object_array
+from batchline import checks, workspace
+from batchline.columns import Array, Column, Dense, Ragged
 from batchline.errors import DataError, UsageError
 from batchline.ops import Fields, Op
 from batchline.rng import Draws
-from batchline.table import Table
+from batchline.table import Stacking, Table
 from batchline.text.encoders import Encoder, encoder_for
-from batchline.text.ids import ID_BYTES, packed
+from batchline.text.ids import ID_BYTES
 from batchline.tree import Key
 
 _PADDINGS = ("max_length", "longest", "do_not_pad", True, False, None)
@@ -86,58 +85,55 @@ class Tokenize(Op):
     def apply(self, table: Table, draws: Draws) -> Table:
         texts = [t if type(t) is str else self._text(t) for t in table[self.field].values()]
         rows = self.encoder(texts)
-        added = {self.into: self._column(rows, packed([self.pad_id]), np.int64)}
-        if self.mask is not None:
-            marks = [b"\1" * (len(row) // ID_BYTES) for row in rows]
-            added[self.mask] = self._column(marks, b"\0", np.bool_)
-        return table.with_columns(added)
+        table = self._with(table, self.into, rows, np.int64(self.pad_id))
+        if self.mask is None:
+            return table
+        marks = [b"\1" * (len(row) // ID_BYTES) for row in rows]
+        return self._with(table, self.mask, marks, np.False_)
 
     def _text(self, value: Any) -> str:
         if not isinstance(value, str | bytes):
             raise DataError(f"field {self.field!r} must hold text, not {type(value).__name__}")
         return value.decode() if isinstance(value, bytes) else str(value)
 
-    def _column(self, rows: list[bytes], pad: bytes, dtype: type[np.generic]) -> Column:
+    def _with(self, table: Table, name: Key, rows: list[bytes], pad: np.generic) -> Table:
+        """The table with a field of these rows, which hold values of `pad`'s dtype."""
+        on_left = self.encoder.pads_left
+        if self.padding == "max_length":
+            padded = _padded(rows, self.encoder.max_length or 0, pad, on_left)
+            return table.with_columns({name: Dense(padded)})
+        table = table.with_columns({name: Ragged.of([np.frombuffer(r, pad.dtype) for r in rows])})
         if self.padding == "do_not_pad":
-            return Ragged.of([np.frombuffer(row, dtype) for row in rows])
-        column = Unpadded(object_array(rows), pad, self.encoder.pads_left, dtype)
-        if self.padding == "longest":
-            return column
-        return Dense(column.padded(self.encoder.max_length or 0))
+            return table
+        # Which rows share a batch is not known yet, so collation does the padding.
+        key = name if name in table.columns else len(table.columns) - 1  # a tuple grows at its end
+        return replace(table, declared={**table.declared, key: ToLongest(pad.item(), on_left)})
 
 
-@dataclass(frozen=True, eq=False)
-class Unpadded(Column):
-    """Sequences that are padded when they are taken together, and so to their batch's longest."""
+@dataclass(frozen=True)
+class ToLongest(Stacking):
+    """Pads sequences to the longest in their batch."""
 
-    rows: Array  # of bytes
-    pad: bytes  # one element
-    pads_left: bool
-    dtype: type[np.generic]
+    value: int
+    on_left: bool
 
-    def __len__(self) -> int:
-        return len(self.rows)
+    def stacked(self, column: Column) -> Array:
+        rows = list(map(np.asarray, column.values()))  # a function may have changed them since
+        dtype = np.result_type(*({row.dtype for row in rows if row.size} or {rows[0].dtype}))
+        length = max(map(len, rows))
+        out = workspace.empty((len(rows), length), dtype)
+        out[...] = self.value
+        for padded, row in zip(out, rows, strict=True):
+            start = length - len(row) if self.on_left else 0
+            padded[start : start + len(row)] = row
+        return out
 
-    def take(self, rows: Any) -> Unpadded:
-        return replace(self, rows=self.rows[rows])
 
-    def value(self, row: int) -> Any:
-        return np.frombuffer(self.rows[row], self.dtype).copy()
-
-    def values(self) -> list[Any]:
-        return list(self.padded(max(map(len, self.rows), default=0) // len(self.pad)))
-
-    def padded(self, length: int) -> Array:
-        """[rows, length]. Joining bytes never gives up the GIL, as NumPy would."""
-        filler = self.pad * length
-        if self.pads_left:
-            rows = [filler[len(row) :] + row for row in self.rows.tolist()]
-        else:
-            rows = [row + filler[len(row) :] for row in self.rows.tolist()]
-        return np.frombuffer(bytearray().join(rows), self.dtype).reshape(len(rows), length)
-
-    @classmethod
-    def join(cls, parts: Sequence[Unpadded]) -> Unpadded | None:
-        if len({(part.pad, part.pads_left, part.dtype) for part in parts}) > 1:
-            return None
-        return replace(parts[0], rows=np.concatenate([part.rows for part in parts]))
+def _padded(rows: list[bytes], length: int, pad: np.generic, on_left: bool) -> Array:
+    """[rows, length]. Joining bytes never gives up the GIL, as NumPy would."""
+    filler = pad.tobytes() * length
+    if on_left:
+        rows = [filler[len(row) :] + row for row in rows]
+    else:
+        rows = [row + filler[len(row) :] for row in rows]
+    return np.frombuffer(bytearray().join(rows), pad.dtype).reshape(len(rows), length)
