@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from batchline import tree, workspace
-from batchline.collation import filled, is_array, masked
+from batchline.collation import filled, is_array, masked, with_fields
 from batchline.digest import sampled_rows
 from batchline.errors import DataError, UsageError
 from batchline.nodes import Node
@@ -125,7 +125,8 @@ def _read(node: Node, rows: Rows, draws: Draws) -> Table:
             table = node.read(rows[part], draws.take(part))
         return replace(table, slots=table.slots + part.start) if part.start else table
 
-    return merge(workspace.share(read, len(rows)))
+    # Each piece pays the fixed cost of every op.
+    return merge(workspace.share(read, len(rows), pieces_per_thread=1))
 
 
 def _without_bad_rows(job: Job, epoch: int, positions: Rows) -> Result:
@@ -200,6 +201,7 @@ def _mapped(job: Job, epoch: int, positions: Rows, batch: Any) -> Any:
 def _filled(job: Job, batch: Any, rows: int, *, is_real: bool) -> Any:
     if job.fill_to is None:
         return batch
+    batch = with_fields(batch, rows)
     # A batch function may have changed the number of rows; then its fields say how many there are.
     sized = [x for x in tree.leaves(batch) if isinstance(x, list) or (is_array(x) and x.ndim)]
     lengths = [len(x) for x in sized]

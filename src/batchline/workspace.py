@@ -19,8 +19,6 @@ from batchline.buffers import Pool
 
 T = TypeVar("T")
 
-_PIECES_PER_THREAD = 4  # rows differ in cost; smaller pieces let the threads finish together
-
 
 class Cancelled(BaseException):
     """Nobody wants this task's result. Not an Exception, so that it is not taken for a bad row."""
@@ -70,12 +68,15 @@ def checkpoint() -> None:
         raise Cancelled
 
 
-def share(function: Callable[[slice], T], rows: int) -> list[T]:
-    """Call `function` on slices that cover `range(rows)`, with any threads this task may use."""
+def share(function: Callable[[slice], T], rows: int, pieces_per_thread: int = 4) -> list[T]:
+    """Call `function` on slices that cover `range(rows)`, with any threads this task may use.
+
+    Rows differ in cost, so smaller pieces let the threads finish together.
+    """
     workspace = current()
     if workspace.recruit is None or min(workspace.threads, rows) < 2:
         return [function(slice(0, rows))]
-    count = min(rows, workspace.threads * _PIECES_PER_THREAD)
+    count = min(rows, workspace.threads * pieces_per_thread)
     unclaimed = iter(range(count))
     results: dict[int, T] = {}
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 import numpy as np
 
 from batchline.executors.base import Untransferable, WorkerTraceback

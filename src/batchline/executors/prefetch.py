@@ -32,6 +32,7 @@ class Prefetcher:
         self._batches_per_task = 1
         self._tasks_ahead = 1
         self._batch_bytes = 0.0
+        self._is_short_of_memory = False
         self._tasks: Iterator[tuple[int, list[Span]]] = iter(())
         self._pending: deque[Pending] = deque()
         self._ready: deque[Result] = deque()
@@ -49,7 +50,8 @@ class Prefetcher:
     def __next__(self) -> Result:
         if not self._ready:
             started = perf_counter()
-            self._submit_up_to(1)
+            # A consumer that is waiting holds one batch and not two, which leaves room for a task.
+            self._submit_up_to(self._tasks_ahead + 1 if self._is_short_of_memory else 1)
             if not self._pending:
                 raise StopIteration
             outcome = self._pending.popleft().result()
@@ -90,6 +92,7 @@ class Prefetcher:
             self._batches_per_task = max(int(most), 1)
             affordable = max(int(budget / (size * self._batches_per_task)), 1)
             self._tasks_ahead = min(affordable, useful)
+            self._is_short_of_memory = affordable < useful
         else:
             self._batches_per_task = max(int(min(most, self._prefetch / (useful + 1))), 1)
             room = self._prefetch - (self._batches_per_task - 1)  # the rest of the task in hand
