@@ -182,7 +182,7 @@ class ImagePeers:
         return iter(pipeline.run, None)
 
     def turboloader(self, data):
-        """Its pixels are approximate, and without crops it does not flip, to stay on its fast path."""
+        """Its pixels are approximate. Without crops it does not flip, to stay on its fast path."""
         import turboloader
 
         return turboloader.DataLoader(

@@ -96,7 +96,9 @@ class Dense(Arrays):
         return Dense(self.base[rows]) if isinstance(rows, slice) else Dense(self.base, rows)
 
     def value(self, row: int) -> Any:
-        return self.base[row if self.rows is None else self.rows[row]].astype(self.dtype)
+        value = self.base[row if self.rows is None else self.rows.item(row)]
+        is_scalar = self.base.ndim == 1 and self.base.dtype.kind != "V"
+        return value if is_scalar else value.astype(self.dtype)
 
     def shapes(self) -> Rows:
         return np.full((len(self), self.base.ndim - 1), self.base.shape[1:], np.int64)
@@ -252,15 +254,13 @@ def object_array(values: Iterable[Any]) -> Array:
 
 
 def _place(array: Array, out: Array, fill: Any) -> None:
-    """Copy `array` to the start of `out` and fill the rest, writing each element once."""
-    if array.shape == out.shape:
-        out[...] = array
-        return
-    inside = tuple(map(slice, array.shape))
-    out[inside] = array
-    for axis, size in enumerate(array.shape):
-        if size < out.shape[axis]:
-            out[(*inside[:axis], slice(size, None))] = fill
+    """Copy `array` to the start of `out` and fill the rest."""
+    if array.shape != out.shape:
+        if fill == 0 and out.flags.c_contiguous:
+            out.reshape(-1).view(np.uint8).fill(0)  # memset, three times faster than other fills
+        else:
+            out[...] = fill
+    out[(*map(slice, array.shape), ...)] = array
 
 
 _IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})

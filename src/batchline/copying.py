@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -15,6 +16,7 @@ from batchline.jit import kernel
 Array = NDArray[Any]
 
 _DATA_OFFSET = object.__basicsize__  # of the pointer that PyArray_DATA reads, fixed by NumPy's ABI
+_READ_AHEAD = 2048  # bytes; the CPU's own prefetching starts afresh on every page
 
 
 def stack_padded(arrays: Array, shapes: Array, out: Array, fill: Any) -> None:
@@ -22,39 +24,51 @@ def stack_padded(arrays: Array, shapes: Array, out: Array, fill: Any) -> None:
 
     All must be C-contiguous, with `out`'s dtype.
     """
-    if len(arrays) != len(out) or (shapes > out.shape[1:]).any():
+    objects, line = np.ascontiguousarray(arrays), np.array(fill, out.dtype).reshape(1)
+    sizes, flat = np.array(out.shape[1:], np.int64), out.reshape(-1).view(np.uint8)
+    shapes = np.ascontiguousarray(shapes)
+    if len(arrays) != len(out) or not _stack(
+        objects.ctypes.data, shapes, sizes, flat, line.view(np.uint8)
+    ):
         raise ValueError(f"arrays of up to {shapes.max(axis=0)} do not fit {out.shape}")
-    # Trailing axes that need no padding are copied as one, and counted in bytes.
-    padded = np.flatnonzero(shapes.min(axis=0) < out.shape[1:])
-    rank = int(padded[-1]) + 1 if padded.size else 1
-    sizes = np.vstack([out.shape[1:], shapes])[:, :rank].copy()
-    sizes[:, -1] *= out.strides[rank]
-    line = np.full(sizes[0, -1] // out.itemsize, fill, out.dtype)
-    objects = np.ascontiguousarray(arrays)
-    _stack(objects.ctypes.data, sizes, out.ctypes.data, line.ctypes.data)
 
 
 @kernel
-def _stack(objects: int, sizes: Array, to: int, fill: int) -> None:
-    """`sizes[0]` is the shape of a row of the batch, and `sizes[1:]` those of the arrays."""
-    last = sizes.shape[1] - 1
-    line, lines = sizes[0, last], 1
-    for axis in range(last):
-        lines *= sizes[0, axis]
-    for row in range(1, len(sizes)):
-        source = _pointer_at(_pointer_at(objects + 8 * (row - 1)) + _DATA_OFFSET)
+def _stack(objects: int, shapes: Array, sizes: Array, out: Array, element: Array) -> bool:
+    last = 0  # the axes after the last padded one are copied with it, as a line of bytes
+    for row in range(len(shapes)):
+        for axis in range(len(sizes)):
+            if shapes[row, axis] > sizes[axis]:
+                return False
+            if shapes[row, axis] < sizes[axis]:
+                last = max(last, axis)
+    lines, unit = 1, len(element)
+    for axis in range(len(sizes)):
+        lines *= sizes[axis] if axis < last else 1
+        unit *= sizes[axis] if axis > last else 1
+    line, to = unit * sizes[last], np.intp(out.ctypes.data)
+    fill = np.empty(line, np.uint8)
+    for at in range(0, line, len(element)):
+        for byte in range(len(element)):
+            fill[at + byte] = element[byte]
+
+    for row in range(len(shapes)):
+        source = _pointer_at(_pointer_at(objects + 8 * row) + _DATA_OFFSET)
         is_narrower = False
         for axis in range(last):
-            is_narrower |= sizes[row, axis] < sizes[0, axis]
+            is_narrower |= shapes[row, axis] < sizes[axis]
         for index in range(lines):
-            size, rest = sizes[row, last], index
+            size, rest = unit * shapes[row, last], index
             for axis in range(last - 1 if is_narrower else -1, -1, -1):
-                size *= rest % sizes[0, axis] < sizes[row, axis]
-                rest //= sizes[0, axis]
+                size *= rest % sizes[axis] < shapes[row, axis]
+                rest //= sizes[axis]
+            for at in range(0, min(size, _READ_AHEAD), 64):
+                _prefetch(source + _READ_AHEAD + at)
             _copy(to, source, size)
-            _copy(to + size, fill, line - size)
+            _copy(to + size, fill.ctypes.data, line - size)
             source += size
             to += line
+    return True
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -72,3 +86,16 @@ def _copy(context: Any, to: Any, source: Any, size: Any) -> Any:
         cgutils.raw_memcpy(code, to, source, values[2], 1)
 
     return types.void(types.intp, types.intp, types.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(context: Any, address: Any) -> Any:
+    """Fetch data that will be read once. Any address is safe."""
+
+    def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
+        pointer, flag = code.inttoptr(values[0], cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
+        prefetch = code.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        code.call(prefetch, [pointer, flag(0), flag(0), flag(1)])
+
+    return types.void(types.intp), generate

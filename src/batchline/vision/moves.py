@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from batchline.columns import Array
-from batchline.errors import UsageError
 from batchline.rng import Rows
 from batchline.vision import plan as p
+from batchline.vision.editing import fill_pixel
 from batchline.vision.images import Images
 
 XYXY = [p.X, p.Y, p.X, p.Y]  # spreads a size or an offset over a box's corners
@@ -97,9 +97,11 @@ class Border(Move):
         rows = np.flatnonzero((self.before + self.after).any(axis=1))
         if not rows.size:
             return images
-        _check_fill(self.fill, images)
-        sides = images.pixels(rows), self.before[rows].tolist(), self.after[rows].tolist()
-        return images.with_pictures(rows, list(map(self._padded, *sides)))
+        fill = fill_pixel("fill", self.fill, images.format.channels, images.dtype)
+        sides = zip(
+            images.pixels(rows), self.before[rows].tolist(), self.after[rows].tolist(), strict=True
+        )
+        return images.with_pictures(rows, [self._padded(*row, fill) for row in sides])
 
     def masks(self, masks: Images, fill: Any) -> Images:
         return replace(self, fill=fill).images(masks)
@@ -107,19 +109,11 @@ class Border(Move):
     def corners(self, corners: Array, rows: Rows, sizes: Rows) -> Array:
         return corners + self.before[:, XYXY][rows]
 
-    def _padded(self, pixels: Array, before: list[int], after: list[int]) -> Array:
+    def _padded(self, pixels: Array, before: list[int], after: list[int], fill: Array) -> Array:
         (top, left), (bottom, right), (height, width, channels) = before, after, pixels.shape
         if self.mode != "constant":
             return np.pad(pixels, [(top, bottom), (left, right), (0, 0)], self.mode)
         shape = (top + height + bottom, left + width + right, channels)
-        padded = np.full(shape, self.fill, pixels.dtype)
+        padded = np.full(shape, fill[0] if len(set(fill)) == 1 else fill, pixels.dtype)
         padded[top : top + height, left : left + width] = pixels
         return padded
-
-
-def _check_fill(fill: Any, images: Images) -> None:
-    levels, (channels, dtype) = np.ravel(fill), (images.format.channels, images.dtype)
-    if len(levels) not in (1, channels) or (
-        dtype.kind != "f" and (levels.astype(dtype) != levels).any()
-    ):
-        raise UsageError(f"fill={fill!r} does not fit {dtype} images with {channels} channels.")

@@ -14,7 +14,18 @@ from numpy.typing import NDArray
 
 from batchline.jit import helper, kernel
 from batchline.vision import plan as p
-from batchline.vision.simd import LANES, TILE, blend, load, normalized, rounded, splat, store, turn
+from batchline.vision.simd import (
+    LANES,
+    TILE,
+    blend,
+    clear,
+    load,
+    normalized,
+    rounded,
+    splat,
+    store,
+    turn,
+)
 
 Array = NDArray[Any]
 
@@ -46,7 +57,7 @@ def resample(
     """
     planes, rows, columns, channels = shape
     low, high, scale = np.float32(levels[0]), np.float32(levels[1]), np.float32(levels[2])
-    fill, tones, pixel = splat(np.float32(levels[3])), tone.ravel(), channels * TILE
+    tones, pixel = tone.ravel(), channels * TILE
     block = _scratch(TILE * LANES)
 
     for i in range(len(plans)):
@@ -63,12 +74,28 @@ def resample(
             (run + LANES) * planes * TILE
         )  # [output column, channel, row of the band]
 
+        if height < rows or run < columns:
+            _fill(out, i, np.float32(levels[3]))
+
+        start = pictures[i, 0] + lefts[0] * channels
+        is_copied = (
+            plans[i, p.X, p.EXTENT] == plans[i, p.X, p.SCALED] and not plans[i, p.X, p.FLIPPED]
+        )
+        if is_copied and planes == 1 and not scale:  # no column moves, so nothing need be turned
+            for y in range(height):
+                tap = height - 1 - y if plans[i, p.Y, p.FLIPPED] else y
+                for j in range(0, run, LANES):
+                    values = blend(pixels, start + tops[tap] * step + j, step, y_weights, tap)
+                    values = rounded(values, low, high) if is_rounded else values
+                    store(out, (i * rows + y) * columns + j, values, run - j)
+            continue
+
         for top in range(0, height, TILE):
             band = min(TILE, height - top)
             for j in range(0, span, LANES):
                 for y in range(band):
                     tap = height - 1 - top - y if plans[i, p.Y, p.FLIPPED] else top + y
-                    at = pictures[i, 0] + tops[tap] * step + lefts[0] * channels + j
+                    at = start + tops[tap] * step + j
                     store(block, y * LANES, blend(pixels, at, step, y_weights, tap), LANES)
                 for k in range(0, min(LANES, span - j), TILE):
                     turn(block, k, LANES, wide, (j + k) * TILE, TILE)
@@ -92,14 +119,17 @@ def resample(
                         values = rounded(values, low, high) if is_rounded else values
                         values = normalized(values, scale, mean, gain) if scale else values
                         store(out, first + y * columns + j, values, run - j)
-                for y in range(band if run < columns else 0):
-                    for j in range(run, columns, LANES):
-                        store(out, first + y * columns + j, fill, columns - j)
 
-        for plane in range(i * planes, (i + 1) * planes):
-            end = (plane + 1) * rows * columns
-            for j in range((plane * rows + height) * columns, end, LANES):
-                store(out, j, fill, end - j)
+
+@helper
+def _fill(out: Array, row: int, value: Any) -> None:
+    """Fill a whole row of the batch: one memset is faster than writing only the margins."""
+    size = out.shape[1]
+    if value == 0:
+        clear(out, row * size, size)
+    else:
+        for at in range(0, size, LANES):
+            store(out, row * size + at, splat(value), size - at)
 
 
 @helper

@@ -150,6 +150,12 @@ def store(code: Any, array: _Array, at: Any, vector: Any, count: Any) -> None:
             cgutils.raw_memcpy(code, pointer, spill, count, array.dtype.bitwidth // 8)
 
 
+@_instruction(types.void)
+def clear(code: Any, array: _Array, at: Any, count: Any) -> None:
+    size = code.mul(count, at.type(array.dtype.bitwidth // 8))
+    cgutils.memset(code, array.pointer(at, count, ir.IntType(8)), size, 0)
+
+
 @_instruction(_VECTOR)
 def blend(code: Any, array: _Array, at: Any, step: Any, weights: _Array, row: Any) -> Any:
     """The sum over k of `weights[row, k] * load(array, at + k * step)`."""
