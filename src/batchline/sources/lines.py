@@ -6,7 +6,7 @@ import codecs
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
@@ -66,14 +66,17 @@ class LineFiles(Sharded):
     def read(self, rows: Rows, draws: Draws) -> Table:
         buffer, bounds = self.shards.read(self.shards.pieces(rows)[0])
         view = buffer.data
-        lines = [view[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+        def lines() -> Iterator[memoryview]:  # a list of them would wake the garbage collector
+            return (view[start:stop] for start, stop in itertools.pairwise(bounds))
+
         if self._is_json:
             with suppress(ValueError, RecursionError):  # the loop below is slower, and tells why
-                if set(map(type, values := list(map(strict_parser(), lines)))) == {dict}:
+                if set(map(type, values := list(map(strict_parser(), lines())))) == {dict}:
                     return table_of(values)
         parse, values = _json_object if self._is_json else _text, []
         try:
-            for line in lines:
+            for line in lines():
                 values.append(parse(line))
         except (ValueError, RecursionError) as error:
             raise self._bad_line(int(rows[len(values)]), error) from error
