@@ -198,10 +198,12 @@ class SometimesFlipped:
     [
         bl.from_dataset(SometimesFlipped()),
         bl.from_arrays(x=[1]).map(lambda row: {"x": np.random.rand()}),
+        bl.from_arrays(x=range(9)).map(lambda row: {"x": random.random() < 0.3}),
         bl.from_arrays(x=[1]).map(lambda row, rng: row),
     ],
 )
 def test_random_rows_are_refused(tmp_path, data):
+    random.seed(0)
     for _ in range(2):
         with pytest.raises(ValueError, match="random"):
             data.cache(tmp_path)

@@ -5,12 +5,10 @@ made their copy on disk before the timing: `datasets` its Arrow files, and batch
 row groups.
 """
 
-import os
-
 import numpy as np
 
 import batchline as bl
-from workloads._torch import CORES
+from workloads._datasets import peers
 
 BATCH_SIZE = 256
 NEEDS_FILES = True
@@ -40,29 +38,10 @@ def ours(scratch):
 
 
 def hugging_face(scratch):
-    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
     import datasets
 
     paths = sorted(map(str, (scratch / "data").iterdir()))
     return datasets.Dataset.from_parquet(paths, cache_dir=str(scratch / "datasets"))
 
 
-def shuffled_batches(scratch):
-    """No DataLoader, so no batch is pickled."""
-    dataset = hugging_face(scratch)
-    while True:
-        yield from dataset.shuffle(keep_in_memory=True).iter(BATCH_SIZE, drop_last_batch=True)
-
-
-def batches_in_workers(scratch):
-    """Each worker indexes a whole batch at once, so no row is collated."""
-    from torch.utils.data import BatchSampler, DataLoader, RandomSampler
-
-    dataset = hugging_face(scratch)
-    sampler = BatchSampler(RandomSampler(dataset), BATCH_SIZE, drop_last=True)
-    return DataLoader(
-        dataset, None, sampler=sampler, collate_fn=dict, num_workers=CORES, persistent_workers=True
-    )
-
-
-PEERS = {"datasets": shuffled_batches, "datasets, workers": batches_in_workers}
+PEERS = peers(hugging_face, BATCH_SIZE)

@@ -94,7 +94,7 @@ def test_any_text_from_the_csv_module_comes_back(tmp_path, rows):
                 ["1"] * 5000 + ["01"],
                 ["1", str(2**63)],
                 ["+4912345", "+3312345"],
-                ["0x10", "1"],
+                ["0x10", "0x11", "1"],
                 ["", "NA", "DE"],
                 ["2024-01-02"],
             )
@@ -107,6 +107,17 @@ def test_a_column_is_numbers_only_if_nothing_is_lost(tmp_path, cells, expected):
     [rows] = bl.Loader(data, len(data), collate=list, workers=0)
     values = [row["v"].item() if isinstance(row["v"], np.generic) else row["v"] for row in rows]
     assert [(type(value), value) for value in values] == [(type(e), e) for e in expected]
+
+
+def test_the_cell_that_keeps_numbers_as_text_is_named(tmp_path):
+    with pytest.warns(UserWarning, match="'v' is read as text, because row 2 holds '1,200'"):
+        data = read(tmp_path, 'v,w\n1,a\n2,b\n"1,200",c\n')
+    assert [row["v"] for row in data] == ["1", "2", "1,200"]
+
+
+def test_a_space_after_each_comma_is_no_part_of_the_text(tmp_path):
+    assert read(tmp_path, "label, path\n1, a b.jpg\n")[0] == {"label": 1, "path": "a b.jpg"}
+    assert read(tmp_path, "label,text\n1, a\n")[0] == {"label": 1, "text": " a"}
 
 
 def test_types_and_places_hold_across_files(tmp_path):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import random
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +22,7 @@ from batchline.table import Table, merge
 VERSION = 1
 
 _SAMPLES = 8
-_FOREIGN_REPEATS = 6  # such objects often hide a transform that acts on only some readings
+_REPEATS = 6  # for code that may be random, since a transform may act on only some readings
 
 
 class Cache(Derived):
@@ -35,12 +37,14 @@ class Cache(Derived):
             raise UsageError(f"cache needs the path of a local folder, not {path!r}.")
         super().__init__(parent)
         self._types = Types()
+        generators = _global_generators()
         samples = self._samples(0)
+        is_suspect = self.is_foreign or generators != _global_generators()
         self._key = digest(VERSION, parent.fingerprint(), samples)
         root = os.path.abspath(os.path.expanduser(path))
         self._store = Store(os.path.join(root, f"rows-{VERSION}-{self._key}"))
         if not self._store.exists():
-            self._require_repeatable(samples)
+            self._require_repeatable(samples, _REPEATS if is_suspect else 1)
             self._store.create()
 
     def read(self, rows: Rows, draws: Draws) -> Table:
@@ -78,8 +82,8 @@ class Cache(Derived):
                 continue
         return samples
 
-    def _require_repeatable(self, samples: dict[int, str]) -> None:
-        for reading in range(1, 1 + (_FOREIGN_REPEATS if self.is_foreign else 1)):
+    def _require_repeatable(self, samples: dict[int, str], repeats: int) -> None:
+        for reading in range(1, 1 + repeats):
             for row, again in self._samples(reading).items():
                 if again != samples.get(row, again):
                     raise UsageError(
@@ -87,3 +91,9 @@ class Cache(Derived):
                         "random draw for ever. Take the random transforms out of the dataset or "
                         "function, and map them after the cache."
                     )
+
+
+def _global_generators() -> str:
+    """A digest that changes with every draw from `random`, NumPy or torch."""
+    torch = getattr(sys.modules.get("torch"), "default_generator", None)
+    return digest(random.getstate(), np.random.get_state(), torch and torch.get_state().numpy())

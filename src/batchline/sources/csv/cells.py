@@ -41,10 +41,15 @@ def cells(data: bytes, path: str, delimiter: str | None, chosen: list[str] | Non
     table = _without_blank_rows(table)
     if not len(table):
         raise DataError("it has no header line", path, remedy="Name the columns on the first line.")
-    names, table = [column[0].as_py().strip() for column in table.columns], table[1:]
+    header, table = [column[0].as_py() for column in table.columns], table[1:]
+    names = [name.strip() for name in header]
+    if len(header) > 1 and all(name.startswith(" ") for name in header[1:]):  # typed as "a, b"
+        table = pa.table([pc.utf8_ltrim(text, " ") for text in table.columns], table.column_names)
     is_named = chosen is not None and set(chosen) <= set(names)
     if delimiter is None and not is_named and sum(map(bool, names)) == 1:
-        _refuse_other_delimiter(max(names), table, options["delimiter"], path)
+        _refuse_other_delimiter(
+            max(names), table[: 0 if misfits else 100], options["delimiter"], path
+        )
     if not is_closed:
         remedy = 'Close it. Within quotes, write a quote as "".'
         row = max(len(table) - 1, 0) if not misfits else misfits[-1].number - 2
@@ -122,7 +127,7 @@ def _without_blank_rows(table: pa.Table) -> pa.Table:
 def _refuse_other_delimiter(header: str, table: pa.Table, delimiter: Any, path: str) -> None:
     """Refuse a file of one column that looks like several."""
     others = [other for other in _USUAL_DELIMITERS if other != delimiter and other in header]
-    rows = table[0][:100].to_pylist()
+    rows = table[0].to_pylist()
     if (words := len(header.split())) > 1 and {len(row.split()) for row in rows} == {words}:
         others.append(" ")
     if others:

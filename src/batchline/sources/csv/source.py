@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -39,7 +40,7 @@ class Csv(InMemory):
             tables[path] = cells(data, path, delimiter, chosen)
         names = common_columns({path: t.column_names for path, t in tables.items()}, chosen)
         whole = pa.concat_tables(table.select(names) for table in tables.values())
-        super().__init__({name: as_column(_typed(whole[name].combine_chunks())) for name in names})
+        super().__init__({name: as_column(_typed(name, whole[name])) for name in names})
         self._paths = paths
         self._starts = np.cumsum([0, *map(len, tables.values())])
         self._contents = digest(digests, delimiter)
@@ -55,18 +56,26 @@ class Csv(InMemory):
         return digest(self._contents, self.fields)
 
 
-def _typed(text: pa.Array) -> pa.Array:
+def _typed(name: str, column: pa.ChunkedArray) -> pa.Array:
     """Numbers or bools if all the cells that are filled hold them, or else the text."""
+    text = column.combine_chunks()
     head = _filled(text[:100])  # most text gives itself away at once
-    if not any(_all_match(head, pattern) for pattern, _ in _TYPES):
+    if _share(head, "|".join(pattern for pattern, _ in _TYPES)) < 0.5:
         return text
     values = _filled(text)
     if values.null_count < len(values):
         for pattern, kind in _TYPES:
-            if _all_match(values, pattern):
+            if _share(values, pattern) == 1:
                 with suppress(pa.ArrowInvalid):  # ids too long for int64
                     return values.cast(kind)
-                break
+                return text
+        is_odd = pc.invert(_matches(values, rf"{_TYPES[1][0]}|[-+]?\d+"))
+        if (row := pc.index(is_odd, True).as_py()) >= 0:
+            warnings.warn(
+                f"Column {name!r} is read as text, because row {row} holds "
+                f"{text[row].as_py()!r:.40}. If it should be numbers, mend or empty such cells.",
+                stacklevel=1,
+            )
     return text
 
 
@@ -76,5 +85,11 @@ def _filled(text: pa.Array) -> pa.Array:
     return pc.if_else(is_missing, pa.nulls(len(text), text.type), trimmed)
 
 
-def _all_match(values: pa.Array, pattern: str) -> bool:
-    return pc.all(pc.match_substring_regex(values, f"(?i)^({pattern})$"), min_count=0).as_py()
+def _matches(values: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(values, f"(?i)^({pattern})$")
+
+
+def _share(values: pa.Array, pattern: str) -> float:
+    """The share of the values that match, nulls aside. It is 1 if there are none."""
+    matches = _matches(values, pattern)
+    return 1 - matches.false_count / max(len(matches) - matches.null_count, 1)
