@@ -47,9 +47,8 @@ def cells(data: bytes, path: str, delimiter: str | None, chosen: list[str] | Non
         table = pa.table([pc.utf8_ltrim(text, " ") for text in table.columns], table.column_names)
     is_named = chosen is not None and set(chosen) <= set(names)
     if delimiter is None and not is_named and sum(map(bool, names)) == 1:
-        _refuse_other_delimiter(
-            max(names), table[: 0 if misfits else 100], options["delimiter"], path
-        )
+        lines = table[0][:100].to_pylist() + [row.text for row in misfits]
+        _refuse_other_delimiter(max(names), lines, options["delimiter"], path)
     if not is_closed:
         remedy = 'Close it. Within quotes, write a quote as "".'
         row = max(len(table) - 1, 0) if not misfits else misfits[-1].number - 2
@@ -124,11 +123,10 @@ def _without_blank_rows(table: pa.Table) -> pa.Table:
     return table.filter(pc.invert(functools.reduce(pc.and_, map(_is_blank, table.columns))))
 
 
-def _refuse_other_delimiter(header: str, table: pa.Table, delimiter: Any, path: str) -> None:
+def _refuse_other_delimiter(header: str, lines: list[str], delimiter: Any, path: str) -> None:
     """Refuse a file of one column that looks like several."""
     others = [other for other in _USUAL_DELIMITERS if other != delimiter and other in header]
-    rows = table[0].to_pylist()
-    if (words := len(header.split())) > 1 and {len(row.split()) for row in rows} == {words}:
+    if (words := len(header.split())) > 1 and {len(line.split()) for line in lines} == {words}:
         others.append(" ")
     if others:
         other = max(others, key=header.count)
