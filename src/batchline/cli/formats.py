@@ -1,0 +1,91 @@
+"""Which format some files are in: by their names, and by their first bytes where names are mute."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import batchline as bl
+from batchline.errors import UsageError, printable
+from batchline.storage.access import open_file
+from batchline.storage.records import Records, _length
+from batchline.vision.pictures import EXTENSIONS, looks_like_an_image
+
+IMAGES, LMDB, TFRECORD, WEBDATASET, PARQUET = "images", "LMDB", "TFRecord", "WebDataset", "Parquet"
+NPY, CSV, JSON_LINES, TEXT = "npy", "CSV", "JSON Lines", "text"
+
+READERS: dict[str, Callable[[Any], bl.Dataset]] = {
+    TFRECORD: bl.read_tfrecord,
+    WEBDATASET: bl.read_webdataset,
+    PARQUET: bl.read_parquet,
+    NPY: bl.read_npy,
+    CSV: bl.read_csv,
+    JSON_LINES: bl.read_lines,
+    TEXT: bl.read_lines,
+}
+_EXTENSIONS = {
+    **dict.fromkeys(EXTENSIONS, IMAGES),
+    **dict.fromkeys(["tfrecord", "tfrecords", "tfrec", "record"], TFRECORD),
+    **dict.fromkeys(["parquet", "parq", "pq"], PARQUET),
+    **{"tar": WEBDATASET, "tgz": WEBDATASET, "npy": NPY, "csv": CSV, "tsv": CSV},
+    **{"jsonl": JSON_LINES, "ndjson": JSON_LINES, "txt": TEXT},
+}
+_SIGNATURES = {
+    rb".{16}\xde\xc0\xef\xbe": LMDB,
+    rb"PAR1": PARQUET,
+    rb"\x93NUMPY": NPY,
+    rb".{257}ustar": WEBDATASET,
+}
+_SIDECARS = (CSV, JSON_LINES, TEXT)  # labels and notes, if they lie beside another format
+
+
+def main_format(paths: list[str], source: str) -> tuple[str, list[str]]:
+    """The format that most of the files are in, and those files."""
+    groups: defaultdict[str | None, list[str]] = defaultdict(list)
+    for path in paths:
+        is_mute = _extension(path) in ("", "mdb")
+        groups[by_content(path) if is_mute else by_name(path)].append(path)
+    unknown = groups.pop(None, [])
+    if not groups:
+        for path in unknown:
+            is_json = _extension(path) == "json" and len(paths) == 1
+            groups[JSON_LINES if is_json else by_content(path)].append(path)
+    if not (known := [name for name in groups if name]):
+        names = ", ".join([IMAGES, LMDB, *READERS])
+        raise UsageError(
+            f"{printable(source)} is in none of the formats that batchline tells apart: {names}. "
+            "Load it in a script, and pass script.py:name."
+        )
+    format = max(known, key=lambda name: (name not in _SIDECARS, name != TEXT, len(groups[name])))
+    return format, groups[format]
+
+
+def by_name(path: str) -> str | None:
+    return _EXTENSIONS.get(_extension(path))
+
+
+def by_content(path: str) -> str | None:
+    if looks_like_an_image(path):
+        return IMAGES
+    if os.path.exists(path) and not os.path.isfile(path):  # opening a pipe would block
+        return None
+    head = b""
+    with suppress(Exception), open_file(path) as file:  # what cannot be read is in no format
+        head = file.read(512)
+        if unpack := Records().unpacker(head):
+            file.seek(0)
+            head = next(filter(None, unpack(file)))[:512]
+    if _length(head[:12]) is not None:
+        return TFRECORD
+    return next((f for magic, f in _SIGNATURES.items() if re.match(magic, head, re.DOTALL)), None)
+
+
+def _extension(path: str) -> str:
+    """In lower case, and without the suffix of a compression or of a shard's number."""
+    name, extension = os.path.splitext(path.lower())
+    extension = extension[1:].partition("-")[0]
+    return _extension(name) if extension in ("gz", "bz2", "xz", "zst", "zlib") else extension
