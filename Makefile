@@ -8,7 +8,7 @@ export NO_GCE_CHECK := true
 export AWS_EC2_METADATA_DISABLED := true
 export RAY_USAGE_STATS_ENABLED := 0
 
-.PHONY: demo test test-all lint clean
+.PHONY: demo test test-all lint docs clean
 
 demo: $(LIGHT)/.installed
 	$(LIGHT)/bin/batchline demo $(if $(FOLDER),"$(FOLDER)")
@@ -24,6 +24,9 @@ lint: $(FULL)/.installed
 	$(FULL)/bin/ruff format --check .
 	$(FULL)/bin/mypy
 	$(FULL)/bin/lint-imports
+
+docs: $(FULL)/.installed
+	$(FULL)/bin/python docs/api.py
 
 clean:
 	rm -rf $(LIGHT) $(FULL)

@@ -94,3 +94,6 @@ class Load(_MakeImages):
         if not isinstance(value, str | os.PathLike):
             raise DataError(f"field {self.field!r} holds {value!r:.40}, not a path")
         return Encoded(decoding, os.path.join(self.root or "", value))
+
+    def files(self, table: Table) -> list[str]:
+        return [os.path.join(self.root or "", path) for path in table[self.field].values()]
