@@ -316,3 +316,13 @@ def test_torchvision_datasets_are_cached_unless_their_transforms_are_random(tmp_
         assert cached[row][1] == plain[row][1]
     with pytest.raises(ValueError, match="random"):
         bl.from_dataset(datasets.ImageFolder(root, v2.RandomHorizontalFlip())).cache(tmp_path)
+
+
+def test_a_change_to_a_file_that_a_field_names_is_noticed(tmp_path):
+    names = [f"{i}.png" for i in range(40)]
+    root = write_images(tmp_path / "images", names)
+    data = bl.from_arrays(image=[*names, "missing.png"]).map(vision.Load(root=root))
+    for _ in range(2):
+        options = {"pad": None, "max_errors": 1}
+        assert epoch(data.cache(tmp_path), **options) == epoch(data, **options)
+        shutil.copy(root / "0.png", root / "1.png")

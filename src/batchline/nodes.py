@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,10 @@ from batchline.digest import code_digest, digest
 from batchline.errors import Place
 from batchline.ops import Fields, Op, applied
 from batchline.rng import Draws, Rows
+from batchline.storage.files import stamp
 from batchline.table import Table, merge
+
+_LISTED_TOGETHER = 4096  # rows
 
 
 class Node(ABC):
@@ -109,7 +113,20 @@ class Map(Derived):
         return applied(self.op, self.parent.read(rows, draws), own)
 
     def fingerprint(self) -> str:
-        return code_digest(self.parent.fingerprint(), self.op)
+        own = code_digest(self.parent.fingerprint(), self.op)
+        if type(self.op).files is Op.files:
+            return own
+        starts = range(0, len(self), _LISTED_TOGETHER)
+        parts = (np.arange(first, min(first + _LISTED_TOGETHER, len(self))) for first in starts)
+        return digest(own, [digest(np.array(self._stamps(rows), np.int64)) for rows in parts])
+
+    def _stamps(self, rows: Rows) -> list[tuple[int, int, int]]:
+        """The stamps of the files that the op opens for these rows, bad rows aside."""
+        with suppress(Exception):
+            table = self.parent.read(rows, Draws(0, rows))
+            return [stamp(path) for path in self.op.files(table)]
+        halves = np.array_split(rows, 2) if len(rows) > 1 else []
+        return [found for half in halves for found in self._stamps(half)]
 
 
 class WithColumns(Derived):

@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import random
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -17,15 +15,13 @@ from batchline.cache.store import Store
 from batchline.cache.values import Types
 from batchline.digest import digest, sampled_rows
 from batchline.errors import UsageError
-from batchline.nodes import Concat, Derived, Map, Node
+from batchline.nodes import Derived, Node
 from batchline.rng import Draws, Rows, derive
-from batchline.storage.files import stamp
 from batchline.table import Table, merge
 
 VERSION = 1
 
 _SAMPLES = 8
-_LISTED_TOGETHER = 4096
 _REPEATS = 6  # for code that may be random, since a transform may act on only some readings
 
 
@@ -44,7 +40,7 @@ class Cache(Derived):
         generators = _global_generators()
         samples = self._samples(0)
         is_suspect = self.is_foreign or generators != _global_generators()
-        self._key = digest(VERSION, parent.fingerprint(), samples, list(_opened_files(parent)))
+        self._key = digest(VERSION, parent.fingerprint(), samples)
         root = os.path.abspath(os.path.expanduser(path))
         self._store = Store(os.path.join(root, f"rows-{VERSION}-{self._key}"))
         if not self._store.exists():
@@ -95,26 +91,6 @@ class Cache(Derived):
                         "random draw for ever. Take the random transforms out of the dataset or "
                         "function, and map them after the cache."
                     )
-
-
-def _opened_files(node: Node) -> Iterator[str]:
-    """Digests of the files that ops open by name. Such an op lists them in `files(table)`."""
-    if isinstance(node, Map) and (files := getattr(node.op, "files", None)):
-
-        def stamps(rows: Rows) -> list[tuple[int, int, int]]:
-            with suppress(Exception):  # a bad row or a missing file, which is never stored
-                return [stamp(path) for path in files(node.parent.read(rows, Draws(0, rows)))]
-            halves = np.array_split(rows, 2) if len(rows) > 1 else []
-            return [found for half in halves for found in stamps(half)]
-
-        for first in range(0, len(node), _LISTED_TOGETHER):
-            rows = np.arange(first, min(first + _LISTED_TOGETHER, len(node)))
-            yield digest(np.array(stamps(rows), np.int64))
-    if isinstance(node, Concat):
-        for part in node.parts:
-            yield from _opened_files(part)
-    elif isinstance(node, Derived) and not isinstance(node, Cache):
-        yield from _opened_files(node.parent)
 
 
 def _global_generators() -> str:

@@ -27,6 +27,10 @@ class Op(ABC):
         """The fields that this op leaves. It refuses here those that it cannot work on."""
         return None
 
+    def files(self, table: Table) -> list[str]:
+        """The files that this op opens for these rows. Stored results are keyed on their stamps."""
+        return []
+
     @property
     def is_random(self) -> bool:
         return False
