@@ -3,8 +3,10 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from support import run_python
 
 from batchline.storage.unpacked import open_unpacked, unpacked
 
@@ -63,7 +65,7 @@ unpacked("killed", lambda file: (file.write(bytes(1 << 20)), print(flush=True), 
         while_alive = sorted(os.listdir(folder))
         child.kill()
     assert while_alive == ["a", "killed.partial"]
-    put("b")
+    run_python("from batchline.storage.unpacked import unpacked; unpacked('b', lambda file: 0)")
     assert sorted(os.listdir(folder)) == ["a", "b"]
     assert put("killed").stat().st_size == 400
 
@@ -73,3 +75,13 @@ def test_a_cache_folder_that_cannot_be_made_says_what_to_set(tmp_path, monkeypat
     monkeypatch.setenv("BATCHLINE_CACHE", str(tmp_path / "file" / "cache"))
     with pytest.raises(ValueError, match="Set BATCHLINE_CACHE"):
         put("key")
+
+
+def test_a_full_area_stays_within_its_limit_and_is_seldom_listed(monkeypatch):
+    monkeypatch.setenv("BATCHLINE_CACHE_LIMIT", "1600")
+    listed, iterdir = [], Path.iterdir
+    monkeypatch.setattr(Path, "iterdir", lambda folder: listed.append(1) or iterdir(folder))
+    with ThreadPoolExecutor(3) as pool:
+        paths = list(pool.map(lambda n: put(f"{n:03}", 10), range(240)))
+    assert 150 <= len(os.listdir(paths[0].parent)) <= 160
+    assert len(listed) < 24

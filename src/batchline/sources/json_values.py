@@ -19,7 +19,8 @@ from batchline.table import Table
 class Fresh(Objects):
     """Values that were made for this read alone, so a batch can have them without a copy."""
 
-    def take(self, rows: Rows | slice) -> Objects:
+    def take(self, rows: Rows | slice) -> Objects:  # type: ignore[override]
+        # Rows that are taken by number may repeat, and then need copies.
         return Fresh(self.items[rows]) if isinstance(rows, slice) else super().take(rows)
 
     def values(self) -> list[Any]:

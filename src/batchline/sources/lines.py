@@ -122,7 +122,7 @@ class Lines(Format):
         position = rows = 0
         while position < size:
             chunk, ends = _whole_lines(file, position, size)
-            if not position and b"\0" in chunk[:1024]:
+            if not position and chunk.count(0, 0, 1024) > 2:  # text may hold a stray one
                 remedy = "Check the pattern, or save the file as UTF-8."
                 raise DataError("it is not UTF-8 text: it holds NUL bytes", remedy=remedy)
             firsts = np.concatenate([[0], ends[:-1]])

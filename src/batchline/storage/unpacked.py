@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import errno
 import io
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -20,6 +22,7 @@ Write = Callable[[IO[bytes]], object]
 
 _LIMIT = "BATCHLINE_CACHE_LIMIT"
 _PARTIAL = ".partial"
+_SPARE = 32  # evicting frees this fraction of the limit, so that it is not needed again at once
 _UNWRITABLE = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.ENOTDIR}
 
 
@@ -66,46 +69,64 @@ def _mark_used(path: Path) -> bool:
 
 def _make(path: Path, write: Write, origin: str) -> None:
     partial = path.with_name(path.name + _PARTIAL)
-    limit = _limit(path.parent)
+    limit = _first_use(path.parent, size_setting(_LIMIT))
     try:
         with partial.open("wb") as file, workspace.stage("unpack"):
             write(cast(IO[bytes], _Bounded(file, limit, origin)))
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the name on an unwritten file
-        _evict(path.parent, limit - partial.stat().st_size)
-        partial.replace(path)
+        size = partial.stat().st_size
+        with _tally(path.parent) as tally:
+            if (used := _read_tally(tally)) is None or used + size > limit:
+                used = _survey(path.parent, limit - size, limit // _SPARE)
+            tally.write_text(str(used + size))
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _entries(folder: Path) -> list[tuple[int, int, Path]]:
-    """The last use, size and path of each entry, the least recently used first."""
-    found = []
-    for entry in os.scandir(folder):
-        with suppress(FileNotFoundError):
-            status = entry.stat()
-            found.append((status.st_mtime_ns, status.st_size, Path(entry)))
-    return sorted(found)
+@cache
+def _first_use(folder: Path, limit: int | None) -> int:
+    """Tidy the area once in each process, and decide the limit if the user has not."""
+    with _tally(folder) as tally:
+        tally.write_text(str(used := _survey(folder)))
+    return (shutil.disk_usage(folder).free + used) // 2 if limit is None else limit
 
 
-def _evict(folder: Path, room: int) -> None:
-    """Remove what killed processes left, and then entries until the rest fit in `room`."""
-    entries = _entries(folder)
-    excess = sum(size for _, size, path in entries if path.suffix != _PARTIAL) - room
-    for _, size, path in entries:
-        with suppress(OSError):  # still being written, or, on Windows, read
+@contextmanager
+def _tally(folder: Path) -> Iterator[Path]:
+    """Lock the file that holds the entries' total size, which spares a listing for each new one."""
+    with lock(folder / "tally"):
+        yield cache_folder() / "locks" / folder.name / "tally"
+
+
+def _read_tally(tally: Path) -> int | None:
+    with suppress(FileNotFoundError, ValueError):
+        return int(tally.read_text())
+    return None
+
+
+def _survey(folder: Path, room: float = math.inf, spare: int = 0) -> int:
+    """Remove what killed processes left, and return the size of the entries that remain.
+
+    If they exceed `room`, the least recently used go, until `spare` bytes of it are free.
+    """
+    entries = []
+    for path in folder.iterdir():
+        with suppress(OSError):  # it is being written, or has just been
             if path.suffix == _PARTIAL:
                 with lock(path.with_suffix(""), timeout=0):
                     path.unlink()
-            elif excess > 0:
+            else:
+                status = path.stat()
+                entries.append((status.st_mtime_ns, status.st_size, path))
+    used = sum(size for _, size, _ in entries)
+    for _, size, path in sorted(entries) if used > room else ():
+        with suppress(OSError):  # Windows cannot remove a file that is being read
+            if used > room - spare:
                 path.unlink(missing_ok=True)
-                excess -= size
-
-
-def _limit(folder: Path) -> int:
-    if (chosen := size_setting(_LIMIT)) is not None:
-        return chosen
-    return (shutil.disk_usage(folder).free + sum(size for _, size, _ in _entries(folder))) // 2
+                used -= size
+    return used
 
 
 class _Bounded(io.RawIOBase):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gzip
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from batchline import tree
 from batchline.collation import as_numpy, is_array
 from batchline.columns import Chain, Column, Objects, interleave
 from batchline.dataset import Dataset
@@ -27,6 +26,7 @@ from batchline.table import Table
 from batchline.task import Job
 from batchline.vision.images import Images
 from batchline.vision.pictures import Encoded, load
+from batchline.writers.fields import flat_fields
 
 
 def write_tfrecord(path: str | os.PathLike[str], data: Dataset) -> int:
@@ -95,9 +95,7 @@ def _as_stored(column: Column) -> Column:
 def _serialized(row: Any) -> bytes:
     example = example_class()()
     example.context.SetInParent()
-    for name, value in _fields(row):
-        if name in example.context.feature or name in example.feature_lists.feature_list:
-            raise UsageError(f"Two fields would be stored as {name!r}. Rename one.")
+    for name, value in flat_fields(row).items():
         if isinstance(value, list) and any(map(_is_step, value)):
             steps = example.feature_lists.feature_list[name].feature
             for step in value:
@@ -105,16 +103,6 @@ def _serialized(row: Any) -> bytes:
         elif value is not None:
             _fill(example.context.feature[name], name, value)
     return example.SerializeToString(deterministic=True)
-
-
-def _fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each field by its feature's name: `a`, `a/b` if nested, `0` in a tuple, `value` if bare."""
-    if tree.form_of(type(value)) is None:
-        yield name or "value", value
-        return
-    fields = value._asdict() if hasattr(value, "_asdict") else value
-    for key, item in fields.items() if isinstance(fields, Mapping) else enumerate(fields):
-        yield from _fields(item, f"{name}/{key}" if name else str(key))
 
 
 def _is_step(item: Any) -> bool:
