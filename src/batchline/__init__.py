@@ -3,6 +3,7 @@
 from batchline import order, text, vision
 from batchline.collation import Pad, collate
 from batchline.dataset import Dataset, concat
+from batchline.drawing import show
 from batchline.errors import DataError
 from batchline.loader import Loader, Report
 from batchline.sources.arrays import from_arrays
@@ -42,6 +43,7 @@ __all__ = [
     "read_parquet",
     "read_tfrecord",
     "read_webdataset",
+    "show",
     "text",
     "vision",
     "write_lmdb",

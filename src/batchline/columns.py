@@ -41,6 +41,10 @@ class Column(ABC):
     def values(self) -> list[Any]:
         return [self.value(row) for row in range(len(self))]
 
+    def thumbnail(self, row: int, side: int) -> bytes | None:
+        """One row as a PNG of at most `side` pixels each way, if this column holds images."""
+        return None
+
     @classmethod
     def join(cls: type[C], parts: Sequence[C]) -> C | None:
         """The parts end to end, or None if one column of this kind cannot hold them."""
@@ -215,6 +219,9 @@ class Chain(Column):
 
     def value(self, row: int) -> Any:
         return self.parts[self.part_of[row]].value(int(self.row_in_part[row]))
+
+    def thumbnail(self, row: int, side: int) -> bytes | None:
+        return self.parts[self.part_of[row]].thumbnail(int(self.row_in_part[row]), side)
 
     def groups(self) -> list[tuple[Rows, Column]]:
         """Each part's place among these rows, and its rows."""

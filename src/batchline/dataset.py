@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from batchline import checks, subsets, task, tree
+from batchline import checks, preview, subsets, task, tree
 from batchline.cache import Cache
 from batchline.collation import Collator, column_of, is_array
 from batchline.collation.collator import Padding
@@ -40,8 +40,11 @@ class Dataset:
         return len(self.node)
 
     def __repr__(self) -> str:
-        fields = "" if self.node.fields is None else f", fields {checks.listed(self.node.fields)}"
-        return f"<Dataset of {len(self):,} rows{fields}>"
+        return f"<{preview.summary(self.node)}>"
+
+    def _repr_html_(self) -> str:
+        """The first rows, before any `map_batch`, for notebooks."""
+        return preview.as_html(self.node)
 
     @property
     def classes(self) -> list[str] | None:

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 
 from batchline import DataError, __version__
-from batchline.cli import demo
+from batchline.cli import bench, cache, check, demo, inspect
 from batchline.errors import UsageError, printable
 
 # Each has `add_to(commands)`, which sets `run`: a function from the options to the exit status.
-_COMMANDS = (demo,)
+_COMMANDS = (demo, inspect, check, bench, cache)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 
 import batchline as bl
 from batchline import vision
+from batchline.cli.inspect import save
 from batchline.errors import printable
 from batchline.progress import progress
 
@@ -54,19 +54,8 @@ def _demonstrate(folder: Path, out: str) -> None:
                 count += (size := len(next(batches)["image"]))
                 advance(size)
         print(f"{count / elapsed:,.0f} images per second on {loader.report().workers} workers")
-    _save_grid(first, out)
+    save(bl.show(first, data), out)
     print(f"Saved a picture of the first batch to {printable(out)}")
-
-
-def _save_grid(images: np.ndarray[Any, Any], out: str) -> None:
-    from PIL import Image
-
-    columns = min(len(images), 8)
-    grid = Image.new("RGB", (columns * _SIDE, math.ceil(len(images) / columns) * _SIDE), "white")
-    for index, image in enumerate(np.rint(images * 127.5 + 127.5).astype(np.uint8)):
-        row, column = divmod(index, columns)
-        grid.paste(Image.fromarray(image.transpose(1, 2, 0)), (column * _SIDE, row * _SIDE))
-    grid.save(out, None if Path(out).suffix.lower() in Image.registered_extensions() else "PNG")
 
 
 def _generate(folder: Path, count: int = 256) -> None:

@@ -31,8 +31,11 @@ _EXTENSIONS = {
     **dict.fromkeys(EXTENSIONS, IMAGES),
     **dict.fromkeys(["tfrecord", "tfrecords", "tfrec", "record"], TFRECORD),
     **dict.fromkeys(["parquet", "parq", "pq"], PARQUET),
-    **{"tar": WEBDATASET, "tgz": WEBDATASET, "npy": NPY, "csv": CSV, "tsv": CSV},
-    **{"jsonl": JSON_LINES, "ndjson": JSON_LINES, "txt": TEXT},
+    **dict.fromkeys(["tar", "tgz"], WEBDATASET),
+    **dict.fromkeys(["csv", "tsv"], CSV),
+    **dict.fromkeys(["jsonl", "ndjson"], JSON_LINES),
+    "npy": NPY,
+    "txt": TEXT,
 }
 _SIGNATURES = {
     rb".{16}\xde\xc0\xef\xbe": LMDB,

@@ -7,6 +7,7 @@ import os
 import re
 import runpy
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,7 @@ class Source:
         files: The absolute paths or URLs of the data. A script has none.
         code: The Python expression that gives `data`, or for a script its object.
         loader: The script's Loader, if it has one. `data` is then its dataset.
+        others: The files that the SOURCE also covers, but that are in another format or in none.
     """
 
     data: bl.Dataset
@@ -35,6 +37,7 @@ class Source:
     files: list[str]
     code: str
     loader: bl.Loader | None = None
+    others: Sequence[str] = ()
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +62,7 @@ def open_source(text: str) -> Source:
     else:
         is_whole = all(map(formats.by_name, files)) if is_folder else files == everything
         data, code = _called(formats.READERS[format], text if is_whole else _shortest(text, files))
-    return Source(data, format, files, code)
+    return Source(data, format, files, code, others=sorted(set(everything) - set(files)))
 
 
 def _called(reader: Any, path: Any, **options: Any) -> tuple[bl.Dataset, str]:

@@ -4,26 +4,19 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from batchline.errors import DataError, printable
 from batchline.executors import Prefetcher
+from batchline.loader.advice import advice_for
 
 _ERRORS_KEPT = 1000
 _HARMLESS_WAIT = 0.05  # of the run
-_REMEDIES = {
-    "read": "Try more workers, Dataset.cache, or for slow storage shuffle=bl.order.Blocks(size).",
-    "unpack": "If it stays slow after the first epoch, raise BATCHLINE_CACHE_LIMIT.",
-    "decode": "Try draft=True, or Dataset.cache after the resize.",
-    "resample": "Try draft=True, or Dataset.cache after the resize.",
-    "collate": "Try narrower dtypes, such as uint8 images from vision.Layout.",
-}
-_OP_REMEDY = "Try it as a map_batch, or before a Dataset.cache if it is not random."
 
 
 @dataclass(frozen=True)
 class Report:
-    """A loader's work so far.
+    """A loader's work so far. Print it.
 
     Attributes:
         rows: Real rows delivered.
@@ -33,6 +26,9 @@ class Report:
         waited: Seconds for which the consumer waited for batches.
         seconds: From the start of the first loop to the latest batch.
         note: Why the executor is not the usual one, if it is not.
+        blocked: Of the seconds in `stages`, those in which the worker was not on a CPU.
+        start_up: The part of all this that the first batch took. It also pays for imports and for
+            starting workers, so `waited_share`, `shares` and `advice` leave it out.
     """
 
     executor: str
@@ -45,31 +41,66 @@ class Report:
     waited: float
     seconds: float
     note: str
+    blocked: float = 0.0
+    start_up: Report | None = field(default=None, repr=False)
+
+    @property
+    def waited_share(self) -> float:
+        """The share of the time for which the consumer waited, from 0 to 1."""
+        steady = self._steady
+        return min(steady.waited / steady.seconds, 1.0) if steady.seconds > 0 else 0.0
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each stage's share of the workers' time, the largest first."""
+        stages = +Counter(self._steady.stages)
+        return {name: seconds / stages.total() for name, seconds in stages.most_common()}
 
     @property
     def advice(self) -> list[str]:
         """What to change, if anything."""
-        advice = [self.note] if self.note else []
-        if self.waited <= _HARMLESS_WAIT * self.seconds or not self.stages:
-            return advice
-        if not self.workers and not self.note:
-            advice.append("Batches are made only when asked for. Leave workers at its default.")
-        slowest = max(self.stages, key=self.stages.__getitem__)
-        return [*advice, f"Most time goes to {slowest}. {_REMEDIES.get(slowest, _OP_REMEDY)}"]
+        notes = [self.note] if self.note else []
+        is_harmless = self.waited_share <= _HARMLESS_WAIT or not self.shares
+        return notes if is_harmless else [*notes, *advice_for(self._steady)]
+
+    def since(self, earlier: Report) -> Report:
+        """What has happened since an earlier report, such as in the latest epoch."""
+        return replace(
+            self,
+            batches=self.batches - earlier.batches,
+            rows=self.rows - earlier.rows,
+            dropped=self.dropped - earlier.dropped,
+            errors=[error for error in self.errors if error not in earlier.errors],
+            stages=dict(Counter(self.stages) - Counter(earlier.stages)),
+            waited=self.waited - earlier.waited,
+            seconds=self.seconds - earlier.seconds,
+            blocked=self.blocked - earlier.blocked,
+            start_up=None if earlier.stages else self.start_up,
+        )
 
     def __str__(self) -> str:
-        total = sum(self.stages.values()) or 1
-        slowest = sorted(self.stages.items(), key=lambda stage: -stage[1])
+        first = f", {self.start_up.waited:.2f} s of it for the first" if self.start_up else ""
+        verdict = "The loader keeps up." if self.batches > 1 else "It is too early for advice."
         lines = [
-            f"{self.rows:,} rows in {self.batches:,} batches",
-            f"{self.workers} workers ({self.executor})",
-            f"{self.dropped:,} dropped, {len(self.errors):,} bad",
-            f"waited {self.waited:.2f} s of {self.seconds:.2f} s",
-            *(f"  {seconds / total:4.0%}  {name}" for name, seconds in slowest),
+            f"{self.rows:,} rows in {self.batches:,} batches in {self.seconds:.2f} s{first}",
+            f"{self.workers} workers ({self.executor}), "
+            f"{self.dropped:,} rows dropped, {len(self.errors):,} bad",
             *(str(error).partition("\n")[0] for error in self.errors[:5]),
-            *self.advice,
+            f"The loop waited for batches {self.waited_share:.0%} of the time. Time per stage:",
+            *(f"  {share:4.0%}  {name}" for name, share in self.shares.items()),
+            *(self.advice or [verdict]),
         ]
         return "\n".join(map(printable, lines))
+
+    def _repr_pretty_(self, printer: object, _: bool) -> None:
+        printer.text(str(self))  # type: ignore[attr-defined]
+
+    @property
+    def _steady(self) -> Report:
+        return self.since(self.start_up) if self.start_up and self.batches > 1 else self
+
+
+_NOTHING = Report("not started", 0, 0, 0, 0, (), {}, 0.0, 0.0, "")
 
 
 class Tally:
@@ -79,23 +110,34 @@ class Tally:
         self.batches = self.rows = self.dropped = 0
         self.errors: deque[DataError] = deque(maxlen=_ERRORS_KEPT)
         self.first = self.latest = 0.0  # by `perf_counter`
-        self._retired = Report("not started", 0, 0, 0, 0, (), {}, 0.0, 0.0, "")
+        self._retired = _NOTHING
 
     def retire(self, prefetcher: Prefetcher) -> None:
         """Keep the times of workers that are about to stop."""
         self._retired = self.report(prefetcher)
 
     def report(self, running: Prefetcher | None) -> Report:
-        past, executor = self._retired, running.executor if running else None
-        return Report(
-            executor=executor.name if executor else past.executor,
-            workers=executor.workers if executor else past.workers,
+        past = replace(
+            self._retired,
             batches=self.batches,
             rows=self.rows,
             dropped=self.dropped,
             errors=list(self.errors),
-            stages=dict(Counter(past.stages) + running.stages if running else past.stages),
-            waited=past.waited + (running.waited if running else 0),
             seconds=max(self.latest - self.first, 0.0),
-            note=executor.note if executor else past.note,
+        )
+        if running is None:
+            return past
+        waited, stages = running.first or (0.0, {})
+        first = replace(_NOTHING, stages=stages, waited=waited, seconds=waited) if stages else None
+        # A task's own thread was measured, and stands for those that helped it.
+        later = running.stages.total() - sum(stages.values())
+        return replace(
+            past,
+            executor=running.executor.name,
+            workers=running.executor.workers,
+            note=running.executor.note,
+            stages=dict(Counter(past.stages) + running.stages),
+            waited=past.waited + running.waited,
+            blocked=past.blocked + later * running.blocked / (running.task_seconds or 1),
+            start_up=past.start_up or first,
         )

@@ -15,7 +15,7 @@ from batchline.collation import as_numpy, is_array
 from batchline.columns import Array, Arrays, Column, Dense, Ragged, object_array
 from batchline.errors import DataError, UsageError
 from batchline.rng import Rows
-from batchline.vision import pillow
+from batchline.vision import pillow, viewing
 from batchline.vision import plan as p
 from batchline.vision.pictures import Encoded, Picture, load, sizes_of
 from batchline.vision.render import Format, render
@@ -81,6 +81,10 @@ class Images(Arrays):
         with workspace.stage("decode"):
             return np.require(picture.pixels(), self.dtype, ["C", "W"])
 
+    def thumbnail(self, row: int, side: int) -> bytes:
+        format = replace(self.format, mean=None, std=None, dtype=self.format.stored, layout="HWC")
+        return viewing.thumbnail(replace(self, format=format).value(row), side)
+
     @classmethod
     def join(cls, parts: Sequence[Images]) -> Images | None:
         if len({part.format for part in parts}) > 1:
@@ -132,6 +136,9 @@ class Overlay(Arrays):
     @abstractmethod
     def flattened(self) -> Images:
         """The images with the paint applied, for an op that comes later."""
+
+    def thumbnail(self, row: int, side: int) -> bytes:
+        return self.take(slice(row, row + 1)).flattened().thumbnail(0, side)
 
 
 def as_images(column: Column, field: Any) -> Images:
