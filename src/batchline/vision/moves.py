@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from batchline import workspace
 from batchline.columns import Array
 from batchline.rng import Rows
 from batchline.vision import plan as p
@@ -98,10 +99,11 @@ class Border(Move):
         if not rows.size:
             return images
         fill = fill_pixel("fill", self.fill, images.format.channels, images.dtype)
-        sides = zip(
-            images.pixels(rows), self.before[rows].tolist(), self.after[rows].tolist(), strict=True
-        )
-        return images.with_pictures(rows, [self._padded(*row, fill) for row in sides])
+        pixels, sides = images.pixels(rows), np.stack([self.before[rows], self.after[rows]], axis=2)
+        if isinstance(pixels, np.ndarray) and (sides == sides[0]).all():
+            return images.with_pictures(rows, self._padded(pixels, sides[0].tolist(), fill))
+        each = zip(pixels, sides.tolist(), strict=True)
+        return images.with_pictures(rows, [self._padded(x[None], s, fill)[0] for x, s in each])
 
     def masks(self, masks: Images, fill: Any) -> Images:
         return replace(self, fill=fill).images(masks)
@@ -109,11 +111,13 @@ class Border(Move):
     def corners(self, corners: Array, rows: Rows, sizes: Rows) -> Array:
         return corners + self.before[:, XYXY][rows]
 
-    def _padded(self, pixels: Array, before: list[int], after: list[int], fill: Array) -> Array:
-        (top, left), (bottom, right), (height, width, channels) = before, after, pixels.shape
+    def _padded(self, pixels: Array, sides: list[list[int]], fill: Array) -> Array:
+        """Pad [n, H, W, C] by [[top, bottom], [left, right]]."""
         if self.mode != "constant":
-            return np.pad(pixels, [(top, bottom), (left, right), (0, 0)], self.mode)
-        shape = (top + height + bottom, left + width + right, channels)
-        padded = np.full(shape, fill[0] if len(set(fill)) == 1 else fill, pixels.dtype)
-        padded[top : top + height, left : left + width] = pixels
+            return np.pad(pixels, [[0, 0], *sides, [0, 0]], self.mode)
+        ((top, bottom), (left, right)), (count, height, width, channels) = sides, pixels.shape
+        shape = (count, top + height + bottom, left + width + right, channels)
+        padded = workspace.empty(shape, pixels.dtype)
+        padded[...] = np.tile(fill, (shape[2], 1))  # whole rows: broadcasting a pixel is slow
+        padded[:, top : top + height, left : left + width] = pixels
         return padded

@@ -11,6 +11,7 @@ import numpy as np
 
 from batchline.columns import Array
 from batchline.errors import DataError
+from batchline.vision import png
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -22,12 +23,10 @@ _ORIENTATION_TAG = 0x112
 
 def header(data: bytes, path: str | None) -> tuple[int, int, int]:
     """The height, the width and the EXIF orientation."""
-    import PIL.Image
-
+    if data.startswith(png.SIGNATURE) and (size := png.checked_size(data, path)):
+        return *size, 1
     with _opened(data, path) as image:
-        # A PNG's own getexif decodes every pixel, in case the metadata comes after them.
-        is_plain_png = image.format == "PNG" and b"eXIf" not in data
-        exif = PIL.Image.Image.getexif(image) if is_plain_png else image.getexif()
+        exif = image.getexif()
         is_upright = image.format == "TIFF"  # Pillow turns these itself
         return image.height, image.width, 1 if is_upright else exif.get(_ORIENTATION_TAG, 1)
 
@@ -35,10 +34,7 @@ def header(data: bytes, path: str | None) -> tuple[int, int, int]:
 def decode(data: bytes, path: str | None, mode: str | None, shrink: int) -> Array:
     """[H, W] or [H, W, C] as stored, reduced by a factor. The caller applies the orientation."""
     with _opened(data, path) as image:
-        if image.format == "PNG":
-            with _opened(data, path) as again:
-                again.verify()  # decoding alone does not check the pixels' checksums
-        elif image.format in ("JPEG", "MPO") and data.rfind(b"\xff\xd9") < data.find(b"\xff\xda"):
+        if image.format in ("JPEG", "MPO") and data.rfind(b"\xff\xd9") < data.find(b"\xff\xda"):
             raise DataError("the JPEG is cut: it has no end marker")
         return converted(image if shrink == 1 else image.reduce(shrink), mode)
 
