@@ -22,7 +22,7 @@ from batchline.storage.access import stamp_of
 
 _SAMPLED_ROWS, _SHOWN_ROWS, _DRAWN_ROWS, _SHOWN_CLASSES = 32, 3, 16, 20
 _COUNTED_ROWS = 2000  # outside an image folder, counting a row's class means reading it
-_LABELS = ("label", "cls", "class", "target", "labels", "image/class/label")
+_LABELS = ("label", "cls", "class", "category", "target", "image/class/label")
 
 
 def add_to(commands: Any) -> None:
@@ -42,6 +42,7 @@ def run(options: argparse.Namespace) -> int:
         "format": source.format,
         "files": len(source.files),
         "bytes": _size(source.files),
+        "other_files": len(source.others),
         "rows": len(data),
         "python": source.code,
         "fields": _fields(list(rows.values())),
@@ -70,13 +71,15 @@ def save(picture: Any, path: str) -> None:
     picture.save(path, None if is_named else "PNG")
 
 
-def _read(data: bl.Dataset, indexes: list[int]) -> tuple[dict[int, Flat], list[str]]:
+def _read(
+    data: bl.Dataset, indexes: list[int], only: str | None = None
+) -> tuple[dict[int, Flat], list[str]]:
     rows, errors = {}, []
     with progress("Reading", len(indexes)) as advance:
         for index in indexes:
             try:
                 if (row := data[index]) is not None:
-                    rows[index] = flattened(row)
+                    rows[index] = {k: v for k, v in flattened(row).items() if only in (None, k)}
             except bl.DataError as error:
                 errors.append(str(error).partition("\n")[0])
             advance(1)
@@ -116,6 +119,8 @@ def _kind(value: Any) -> tuple[str, tuple[int, ...]]:
     if isinstance(value, list):
         dtype, shape = _kind(value[0]) if value else ("", ())
         return dtype, (len(value), *shape)
+    if isinstance(value, dict):
+        return f"{{{', '.join(map(str, value))}}}"[:60], ()
     if isinstance(value, bytes) and decoded(value) is not None:
         return "image bytes", ()
     return "None" if value is None else type(value).__name__, ()
@@ -123,17 +128,18 @@ def _kind(value: Any) -> tuple[str, tuple[int, ...]]:
 
 def _classes(source: Source, rows: dict[int, Flat]) -> dict[str, Any]:
     """The rows of each class, and how many rows were counted."""
-    data, some = source.data, next(iter(rows.values()), {})
-    names = data.classes or []
-    field = next((name for name in _LABELS if _label(some.get(name)) is not None), None)
+    data, names, labels = source.data, source.data.classes or [], []
+    fields = (name for name in next(iter(rows.values()), {}) if name.lower() in _LABELS)
+    field = next(
+        (f for f in fields if all(_label(r.get(f, 0)) is not None for r in rows.values())), None
+    )
     if source.format == formats.IMAGES and names:
         labels = data.select("label").gather(slice(None))["label"].tolist()
-    elif field and isinstance(data[next(iter(rows))], dict) and field in data[next(iter(rows))]:
+    elif field:
         chosen = np.random.default_rng(0).choice(len(data), min(len(data), _COUNTED_ROWS), False)
-        plain = data if data.batch_functions else data.select(field)
-        labels = [_label(row.get(field)) for row in _read(plain, sorted(chosen))[0].values()]
-    else:
-        labels = []
+        is_alone = field in (data.node.fields or ()) and not data.batch_functions
+        found = _read(data.select(field) if is_alone else data, sorted(chosen), field)[0]
+        labels = [_label(row.get(field)) for row in found.values()]
     counts = Counter(dict.fromkeys(range(len(names)), 0))
     counts.update(labels)
     named = {names[k] if k in range(len(names)) else str(k): n for k, n in counts.most_common()}
@@ -154,6 +160,10 @@ def _print(facts: dict[str, Any]) -> None:
     files = f"{facts['files']:,} file{'s' * (facts['files'] != 1)}, {output.size(facts['bytes'])}"
     where = f" in {files}" if facts["files"] else ""
     output.say(f"{facts['format']}: {facts['rows']:,} rows{where}", "bold")
+    if facts["other_files"]:
+        output.say(
+            f"Left out, as they are in another format: {facts['other_files']:,} of the files"
+        )
     output.say(f"data = {facts['python']}")
     output.say()
     output.table(

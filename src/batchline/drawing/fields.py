@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from batchline import tree
 from batchline.collation import is_array
 
 Flat = dict[str, Any]  # by path, such as "label/boxes"
+
+LABEL = re.compile(r"(label|class|cls|target|categor(y|ie))s?(/text)?$|^(y|\d)$")
 
 
 def flattened(row: Any, path: str = "") -> Flat:

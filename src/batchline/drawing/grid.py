@@ -61,5 +61,7 @@ def _picture(tile: Tile) -> Image:
         colour = tuple(map(int, _COLOURS[zlib.crc32(ascii(name).encode()) % len(_COLOURS)]))
         left, top, right, bottom = (corners * scale).clip(-9, _MOST_SIDE + 9).tolist()
         draw.rectangle((left, top, right, bottom), outline=colour, width=2)
-        draw.text((left + 3, top + 2), printable(name), colour, font, stroke_width=1, stroke_fill=0)
+        draw.text(
+            (left + 3, top + 2), printable(name), "white", font, stroke_width=1, stroke_fill=0
+        )
     return picture
