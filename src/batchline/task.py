@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from batchline.table import Table, merge
 Span = range | Rows  # the positions of one batch
 Assemble = Callable[[Table, Sequence[int]], list[Any]]
 
+_OBJECT_BYTES = 48  # a number or an empty string, and the reference to it
 _SKIP_REMEDY = "Fix or remove it, or pass max_errors= to the Loader to skip bad rows."
 
 
@@ -66,17 +67,21 @@ class Outcome:
     seconds: float
     batch_bytes: int
     stages: dict[str, float] = field(default_factory=dict)
+    blocked: float = 0.0  # of `seconds`, those in which its thread had no CPU
+    batch_objects: int = 0
 
 
 def run(job: Job, epoch: int, spans: Sequence[Span]) -> Outcome:
     """Make a batch for each span. Small batches are made together, to share the fixed costs."""
-    started = perf_counter()
+    started, cpu_before = perf_counter(), thread_time()
     positions = [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
     results = _assembled(job, epoch, positions)
     if job.batch_functions or job.fill_to is not None:
         results = [_finished(job, epoch, *pair) for pair in zip(positions, results, strict=True)]
-    size = _size_in_bytes(results[0].batch)
-    return Outcome(results, perf_counter() - started, size, workspace.stage_seconds())
+    size, objects = _weight(results[0].batch)
+    seconds = perf_counter() - started
+    blocked = max(seconds - (thread_time() - cpu_before), 0.0)
+    return Outcome(results, seconds, size, workspace.stage_seconds(), blocked, objects)
 
 
 def as_rows(table: Table, bounds: Sequence[int]) -> list[Any]:
@@ -223,12 +228,15 @@ def blank(job: Job) -> Any:
     raise UsageError("The dataset has no good row, so an empty batch has no shape.")
 
 
-def _size_in_bytes(batch: Any) -> int:
-    total = 0
+def _weight(batch: Any) -> tuple[int, int]:
+    """About how many bytes a batch takes, and how many Python objects."""
+    size = objects = 0
     for leaf in tree.leaves(batch):
+        size, objects = size + _OBJECT_BYTES, objects + 1
         if isinstance(leaf, list):
-            sample = leaf[:: len(leaf) // 4 + 1]
-            total += len(leaf) * (8 + sum(map(_size_in_bytes, sample)) // (len(sample) or 1))
+            sample = [_weight(item) for item in leaf[:: len(leaf) // 4 + 1]] or [(0, 0)]
+            size += len(leaf) * sum(each for each, _ in sample) // len(sample)
+            objects += len(leaf) * sum(each for _, each in sample) // len(sample)
         else:
-            total += len(leaf) if isinstance(leaf, bytes | str) else getattr(leaf, "nbytes", 0)
-    return total
+            size += len(leaf) if isinstance(leaf, bytes | str) else getattr(leaf, "nbytes", 0)
+    return size, objects

@@ -29,6 +29,7 @@ _LEAST_SAMPLES = 16
 _LONGEST_REST_SECONDS = 2.0
 _FETCH_BYTES_PER_SECOND = 2e9  # from a worker to the parent
 _FETCH_SECONDS_PER_BATCH = 1e-4
+_FETCH_SECONDS_PER_OBJECT = 3e-8
 _MOST_JOB_BYTES = 1 << 30  # threads use a dataset in memory in place; processes need one copy
 _WORTH_SECONDS = 5.0  # a pass with less left would be over before processes have paid off
 _SHUT_OUT_CPUS = 0.3
@@ -134,6 +135,7 @@ class Auto(Executor):
         self._rows_done += sum(map(len, task.spans))
         self._first = self._first or (perf_counter(), self._rows_done)
         each = _FETCH_SECONDS_PER_BATCH + outcome.batch_bytes / _FETCH_BYTES_PER_SECOND
+        each += outcome.batch_objects * _FETCH_SECONDS_PER_OBJECT
         self._fetching += each * len(outcome.results)
         if task.executor is self._processes and self._local:  # its last task came before this one
             self._local.close()

@@ -13,6 +13,7 @@ from batchline.task import Outcome, Result, Span
 BUDGET_BYTES = 256 << 20  # for batches made ahead; one is, however large
 _TASK_SECONDS = 0.02  # small batches share a task, up to these limits
 _TASK_BYTES = 8 << 20
+_TASK_OBJECTS = 20_000  # more leave the CPU's cache, and slow the garbage collector
 _TASK_BATCHES = 64
 _REMOTE_TASK_SCALE = 3  # talking to a process takes the GIL four times a task, at up to 5 ms each
 
@@ -28,6 +29,8 @@ class Prefetcher:
         self.executor = executor
         self.stages: Counter[str] = Counter()
         self.waited = 0.0
+        self.first: tuple[float, dict[str, float]] | None = None  # the first task's wait and stages
+        self.task_seconds = self.blocked = 0.0  # of the later tasks
         self._prefetch = prefetch
         self._batches_per_task = 1
         self._tasks_ahead = 1
@@ -56,7 +59,7 @@ class Prefetcher:
                 raise StopIteration
             outcome = self._pending.popleft().result()
             self.waited += perf_counter() - started
-            self.stages.update(outcome.stages)
+            self._count(outcome)
             self._ready.extend(outcome.results)
             self._adapt(outcome)
             self._submit_up_to(self._tasks_ahead)
@@ -78,6 +81,14 @@ class Prefetcher:
         for epoch, spans in itertools.islice(self._tasks, max(count - len(self._pending), 0)):
             self._pending.append(self.executor.submit(epoch, spans, sharers))
 
+    def _count(self, outcome: Outcome) -> None:
+        self.stages.update(outcome.stages)
+        if self.first:
+            self.task_seconds += outcome.seconds
+            self.blocked += outcome.blocked
+        else:
+            self.first = self.waited, outcome.stages
+
     def _adapt(self, outcome: Outcome) -> None:
         self._batch_bytes = size = max(outcome.batch_bytes, 0.9 * self._batch_bytes, 1)
         seconds = max(outcome.seconds / len(outcome.results), 1e-9)
@@ -85,7 +96,8 @@ class Prefetcher:
         scale, budget = 1, BUDGET_BYTES
         if self.executor.is_remote:  # a process weighs that much, and whole batches suit it best
             scale, budget = _REMOTE_TASK_SCALE, BUDGET_BYTES * self.executor.workers
-        fitting = scale * min(_TASK_SECONDS / seconds, _TASK_BYTES / size)
+        objects = max(outcome.batch_objects, 1)
+        fitting = scale * min(_TASK_SECONDS / seconds, _TASK_BYTES / size, _TASK_OBJECTS / objects)
         # Growing gradually keeps a loop that stops after a few steps from reading far ahead.
         most = min(fitting, 2 * self._batches_per_task, _TASK_BATCHES)
         if self._prefetch is None:

@@ -75,7 +75,7 @@ class Remote(Threads):
             lent.threads *= TASKS_PER_WORKER
             with suppress(_NotShared):
                 job = replace(self._job, node=_Elsewhere(self._job.node, self._call))
-                return task.run(job, epoch, spans)
+                return replace(task.run(job, epoch, spans), blocked=0.0)  # on workers, not storage
         return None
 
     def _whole(self, epoch: int, spans: Sequence[Span]) -> Outcome:
