@@ -12,7 +12,7 @@ from typing import Any
 from batchline import checks
 from batchline.errors import UsageError, printable
 from batchline.storage import remote
-from batchline.storage.folders import walk
+from batchline.storage.folders import subfolders, walk
 
 Pattern = str | os.PathLike[str]
 Patterns = Pattern | Iterable[Pattern]
@@ -51,7 +51,10 @@ def matching(patterns: Patterns, extensions: Collection[str] | None = None) -> l
 
 def _expanded(pattern: str) -> Iterator[str]:
     """The pattern with each choice for its braces, as a shell would give them."""
-    if not (braces := _BRACES.search(pattern)):
+    braces = _BRACES.search(pattern)
+    while braces and os.path.isdir(pattern[: pattern.find("/", braces.end()) + 1]):
+        braces = _BRACES.search(pattern, braces.end())  # those were in a folder's own name
+    if not braces:
         yield pattern
         return
     first, last, choices = braces.groups()
@@ -72,8 +75,8 @@ def _local_files(pattern: str) -> tuple[list[str], list[str]]:
     base = next((part for part in (path, *path.parents) if os.path.exists(part)), path)
     matches = [str(path)] if base == path and os.path.exists(path) else []
     if base != path:
-        names = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
-        matches = [str(base / name) for name in names if "__MACOSX" not in name]
+        found = map(os.path.normpath, _globbed(str(base), path.relative_to(base).parts))
+        matches = [m for m in found if "__MACOSX" not in m[len(str(base)) :] and not _leads_up(m)]
     folders = {match for match in matches if os.path.isdir(match)}
     inside = [
         os.path.join(parent, name)
@@ -81,6 +84,24 @@ def _local_files(pattern: str) -> tuple[list[str], list[str]]:
         for name in walk(parent, folder)
     ]
     return [match for match in matches if match not in folders], inside
+
+
+def _globbed(root: str, parts: tuple[str, ...]) -> Iterator[str]:
+    """The paths that match under a folder. glob's own `**` would follow a link round and round."""
+    at = parts.index("**") if "**" in parts else len(parts)
+    matches = [os.path.join(root, name) for name in glob.glob("/".join(parts[:at]), root_dir=root)]
+    if at == len(parts):
+        yield from matches
+        return
+    for parent, top in map(os.path.split, filter(os.path.isdir, matches if at else [root])):
+        for folder, _ in subfolders(parent, top):
+            yield from _globbed(os.path.join(parent, folder), parts[at + 1 :] or ("*",))
+
+
+def _leads_up(path: str) -> bool:
+    """Whether this is a link to a folder that holds it."""
+    holder = os.path.dirname(path)
+    return os.path.islink(path) and Path(holder).resolve().is_relative_to(os.path.realpath(path))
 
 
 def _remote_files(url: str) -> tuple[list[str], list[str]]:
