@@ -16,7 +16,7 @@ from batchline.digest import digest
 from batchline.errors import Place, UsageError, printable
 from batchline.nodes import Node
 from batchline.rng import Draws, Rows
-from batchline.storage.files import stamp
+from batchline.storage.access import stamp_if_there
 from batchline.storage.folders import Names
 from batchline.storage.listing import Group, listing
 from batchline.table import Table
@@ -88,7 +88,7 @@ class ImageFolder(Node):
 
     def fingerprint(self) -> str:
         parts = np.array_split(np.arange(len(self)), len(self) // 4096 + 1)
-        stamps = [digest(np.array(list(map(stamp, self._paths(rows))))) for rows in parts]
+        stamps = [digest(np.array(list(map(stamp_if_there, self._paths(rows))))) for rows in parts]
         return digest(self.identity(), self._root, self._decoding, stamps)
 
     def _paths(self, rows: Rows) -> list[str]:

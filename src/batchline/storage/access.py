@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import time
+from contextlib import suppress
 from typing import IO, NamedTuple, cast
 
 from batchline.digest import digest
@@ -29,6 +30,13 @@ def stamp_of(path: str) -> Stamp:
         return Stamp(*files.stamp(path))
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+def stamp_if_there(path: str) -> Stamp:
+    """Zeros for a missing file, which is a bad row only when it is read."""
+    with suppress(DataError):
+        return stamp_of(path)
+    return Stamp(0, 0)
 
 
 def require_unchanged(path: str, stamp: Stamp) -> None:

@@ -21,8 +21,13 @@ Stored = Mapping[str, NDArray[Any]]
 def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
-    chosen = os.environ.get("BATCHLINE_CACHE")
-    return Path(chosen).expanduser() if chosen else user_cache_path("batchline", appauthor=False)
+    if chosen := os.environ.get("BATCHLINE_CACHE"):
+        return Path(chosen).expanduser()
+    # Without a home folder, platformdirs raises, or in older versions leaves the "~" in place.
+    with suppress(RuntimeError):
+        if (usual := user_cache_path("batchline", appauthor=False)).is_absolute():
+            return usual
+    return Path(os.devnull, "no home folder")  # like any other that cannot be written
 
 
 def remembered(kind: str, key: str, compute: Callable[[], Stored]) -> Stored:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.digest import digest
-from batchline.storage.access import settle
+from batchline.storage.access import settle, stamp_if_there
 from batchline.storage.cache_folder import Stored, recalled, remember
 from batchline.storage.files import stamp
 from batchline.storage.folders import Names, entries, packed, subfolders
@@ -100,7 +100,7 @@ class _Scan:
         ]
 
     def _is_wanted_inside(self, path: str) -> bool:
-        before = _stamp_if_there(path)
+        before = stamp_if_there(path)
         if not (is_wanted := self._is_wanted(path)):
             self._watched[path] = before  # it may be half written, or a link to an absent disk
         return is_wanted
@@ -108,7 +108,7 @@ class _Scan:
 
 def _is_current(stored: Stored) -> bool:
     pairs = zip(_unpacked(stored["watched"]), stored["stamps"].tolist(), strict=True)
-    return all(list(_stamp_if_there(path)) == then for path, then in pairs)
+    return all(list(stamp_if_there(path)) == then for path, then in pairs)
 
 
 def _keeps_times(stored: Stored) -> bool:
@@ -119,12 +119,6 @@ def _keeps_times(stored: Stored) -> bool:
             paths = filter(os.path.exists, _unpacked(stored["watched"]))
             return not any(os.stat(path).st_dev in fuse for path in paths)
     return True
-
-
-def _stamp_if_there(path: str) -> tuple[int, int, int]:
-    with suppress(OSError):
-        return stamp(path)
-    return 0, 0, 0
 
 
 def _unpacked(names: NDArray[np.uint8]) -> list[str]:
