@@ -17,6 +17,9 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from datetime import timezone
+from enum import Enum
+from fractions import Fraction
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -97,6 +100,10 @@ class _Data:
             return [getattr(value, "__qualname__", value.__name__)]
         if isinstance(value, PurePath):
             return [str(value)]
+        if isinstance(value, Enum):  # how these three are pickled depends on Python's version
+            return [value.value]
+        if isinstance(value, Fraction | timezone):
+            return [repr(value)]
         if hasattr(kind, "__dlpack__"):
             return _tensor_parts(value)
         if dataclasses.is_dataclass(value) and _package(kind.__module__) == __package__:
