@@ -44,7 +44,7 @@ def load(state: Any, run: Run, strict: bool) -> Cursor:
     differences = [
         f"its {key} is {state[key]!r} and this loader's is {ours!r}"
         for key, ours in run._asdict().items()
-        if state[key] != ours
+        if not isinstance(state[key], str | Integral) or state[key] != ours
     ]
     if differences and strict:
         raise UsageError(

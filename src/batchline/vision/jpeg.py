@@ -12,6 +12,9 @@ from batchline.errors import DataError
 
 Data = bytes | memoryview
 
+# Each block of 64 pixels takes a bit at least, and subsampling can at most halve their number.
+MOST_PIXELS_PER_BYTE = 8 * 64 * 2
+
 _START, _SCAN, _APP1, _RESTART_INTERVAL = 0xFFD8, 0xFFDA, 0xFFE1, 0xFFDD
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xFFC0, 0xFFC1, 0xFFC2
 _END = b"\xff\xd9"
