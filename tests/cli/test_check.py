@@ -137,6 +137,16 @@ def test_tfrecord(check, tmp_path):
     assert check.report["bad_rows"][0]["cause"].startswith("field 'image': ")
 
 
+def test_a_shard_without_an_extension_is_checked_though_its_start_is_damaged(check, tmp_path):
+    for n in range(3):
+        bl.write_tfrecord("a.tfrecord", bl.from_arrays(x=np.arange(5) + 5 * n))
+        os.rename("a.tfrecord", f"train-{n}-of-3")
+    flip("train-1-of-3", 0)
+    Path("train-2-of-3").write_bytes(b"<html>" * 20)
+    Path("README").write_text("Three shards.")
+    assert check(tmp_path) == {"bad_files": ["train-2-of-3"], "bad_rows": [("train-1-of-3", 0)]}
+
+
 def test_tar_shards_on_disk_and_on_a_server(check, tmp_path):
     members = {}
     for n in range(40):
@@ -196,6 +206,13 @@ def test_parquet(check, tmp_path, capsys):
     assert "a.parquet, rows 10 to 19: " in capsys.readouterr().out
 
 
+def test_a_damaged_database_does_not_hide_the_others(check, tmp_path):
+    for name in "abc":
+        write_database(name, {"image": jpeg(ord(name))[: -200 if name == "c" else None]})
+    flip("a/data.mdb", 16)
+    assert check(tmp_path) == {"bad_files": ["a"], "bad_rows": [("c", 0)]}
+
+
 def test_json_lines_and_text(check):
     lines = [json.dumps({"id": n, "tags": [n]}).encode() for n in range(70)]
     lines[0], lines[31], lines[32], lines[69] = b"{", b"[]", b'{"id": "\xff"}', lines[5]
@@ -236,6 +253,7 @@ import batchline as bl
 from batchline import vision
 
 def step(row):
+    print("no JSON")
     return bl.DROP if row["n"] % 5 == 0 else {"image": row["image"], "x": 1 / (int(row["n"]) - 33)}
 
 def data():

@@ -24,8 +24,8 @@ _KEY = "[0-9a-f]{32}"
 _STORED = rf"(\.partial-\w+/)?{_KEY}\.npz"
 _KINDS = [  # a folder's name in any version of its format, its files' names, and what they hold
     (r"(tfrecord|tfrecord-features|tar|lines|lmdb-keys)-\d+", _STORED, "indexes"),
-    (r"listing-\d+", _STORED, "image folder listings"),
-    (r"filter-\d+", _STORED, "answers of filter()"),
+    (r"listing-\d+", _STORED, "image listings"),
+    (r"filter-\d+", _STORED, "filter answers"),
     (r"unpacked-\d+", rf"{_KEY}(\.partial)?", "unpacked copies"),
     (rf"rows-\d+-{_KEY}", r"index|[0-9a-f]{16}\.records", "cached rows"),
 ]

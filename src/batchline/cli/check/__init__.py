@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 from batchline import checks
@@ -30,7 +32,8 @@ def add_to(commands: Any) -> None:
 def run(options: argparse.Namespace) -> int:
     workers = usable_cpus() if options.workers is None else options.workers
     checks.integer("--workers", workers, 1)
-    found = findings.find(opened(options.source), workers)
+    with redirect_stdout(sys.stderr):  # what a script prints is no part of the answer
+        found = findings.find(opened(options.source), workers)
     if options.json:
         output.print_json(printing.as_json(found))
     else:

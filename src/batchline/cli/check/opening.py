@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,7 +37,8 @@ class Opened:
 def opened(text: str) -> Opened:
     try:
         source = open_source(text)
-        if source.format != formats.LMDB:
+        is_whole = source.format not in formats.READERS or not _alike(source.files, source.others)
+        if is_whole and source.format != formats.LMDB:
             return Opened(source.data, source.format, source.files, source.others)
     except DataError as error:
         if re.search(r"\.py:\w+$", text):
@@ -47,6 +49,7 @@ def opened(text: str) -> Opened:
 def _file_by_file(text: str) -> Opened:
     everything = matching(text)
     format, files = formats.main_format(everything, text)
+    files = sorted([*files, *_alike(files, set(everything) - set(files))])
     read = _databases if format == formats.LMDB else formats.READERS[format]
     others = sorted(path for path in set(everything) - set(files) if not path.endswith(_LOCKS))
     good, errors = [], []
@@ -61,6 +64,16 @@ def _file_by_file(text: str) -> Opened:
         return Opened(read(good) if good else None, format, good, others, errors)
     except DataError as error:  # they do not go together
         return Opened(None, format, [], others, [*errors, error])
+
+
+def _alike(files: list[str], others: Collection[str]) -> list[str]:
+    """The others that are named like the files. A damaged shard may show no format at all."""
+
+    def pattern(path: str) -> str:
+        return re.sub(r"\d+", "0", os.path.basename(path))
+
+    patterns = set(map(pattern, files if others else ()))
+    return [path for path in others if pattern(path) in patterns]
 
 
 def _databases(files: list[str]) -> bl.Dataset:

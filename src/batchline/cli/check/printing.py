@@ -74,9 +74,7 @@ def _verdict(found: Findings) -> None:
     style = "bold red" if problems else "bold green"
     output.paragraph(f"{done} {rows} in {found.seconds:.1f} s: {verdict}.", style)
     if bad:
-        output.paragraph(
-            f"Fix or remove them, or pass max_errors={bad} to the Loader to skip them."
-        )
+        output.paragraph(f"To train past bad rows, pass max_errors={bad} to the Loader.")
 
 
 def _notes(title: str, lines: Iterable[str], count: int) -> None:
