@@ -24,7 +24,7 @@ Span = range | Rows  # the positions of one batch
 Assemble = Callable[[Table, Sequence[int]], list[Any]]
 
 _OBJECT_BYTES = 48  # a number or an empty string, and the reference to it
-_SKIP_REMEDY = "Fix or remove it, or pass max_errors= to the Loader to skip bad rows."
+_SKIP_REMEDY = "Run `batchline check` to list bad rows, or pass max_errors= to skip them."
 
 
 @dataclass(frozen=True)
