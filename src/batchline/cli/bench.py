@@ -72,7 +72,7 @@ def _loader(source: Source, options: argparse.Namespace) -> bl.Loader:
         return source.loader
     data = source.data
     if source.format in (formats.IMAGES, formats.WEBDATASET) and len(data):
-        for field in (name for name in data[0] if name == "image" or name in EXTENSIONS):
+        for field in ["image"] if source.format == formats.IMAGES else _common_images(data):
             data = data.map(
                 vision.RandomResizedCrop(options.size, field=field),
                 vision.RandomFlip(field=field),
@@ -81,6 +81,11 @@ def _loader(source: Source, options: argparse.Namespace) -> bl.Loader:
     size = _BATCH_SIZE if options.batch_size is None else options.batch_size
     collate = None if source.format in ("script", formats.IMAGES) or _stacks(data) else list
     return bl.Loader(data, size, shuffle=True, workers=options.workers, collate=collate)
+
+
+def _common_images(data: bl.Dataset) -> list[str]:
+    rows = [data[row].keys() for row in sampled_rows(len(data), 32)]
+    return [name for name in rows[0] if name in EXTENSIONS and all(name in row for row in rows)]
 
 
 def _stacks(data: bl.Dataset) -> bool:

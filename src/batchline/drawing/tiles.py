@@ -81,9 +81,7 @@ def _images(row: Flat) -> Iterator[tuple[str, Array]]:
         if array.ndim == 2 and min(array.shape) > 4:
             planes.append((name, array[..., None]))
         elif array.ndim == 3 and not (count and ("mask" in name or array.dtype.kind in "bi")):
-            if array.shape[2] not in _CHANNELS or (
-                array.shape[0] in _CHANNELS[:2] and array.shape[2] > 3
-            ):
+            if array.shape[0] in _CHANNELS and array.shape[2] not in (1, 3, array.shape[0]):
                 array = array.transpose(1, 2, 0)
             if array.shape[2] in _CHANNELS:
                 count += 1
