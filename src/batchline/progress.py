@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from batchline.errors import printable
+
+T = TypeVar("T")
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "PADDLE_TRAINER_ID", "OMPI_COMM_WORLD_RANK")
 _LABEL_WIDTH = 40
@@ -53,6 +55,14 @@ def progress(
         finished.set()
         if is_drawn and painter is not threading.current_thread():
             painter.join()
+
+
+def tracked(items: Collection[T], label: str) -> Iterator[T]:
+    """The items, under a bar that counts them."""
+    with progress(label, len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)
 
 
 def _is_watched() -> bool:

@@ -17,8 +17,9 @@ from batchline.cli.source import Source, add_source, open_source
 from batchline.digest import sampled_rows
 from batchline.drawing.fields import Flat, flattened
 from batchline.drawing.tiles import decoded
-from batchline.progress import progress
+from batchline.progress import tracked
 from batchline.storage.access import stamp_of
+from batchline.storage.remote import is_url
 
 _SAMPLED_ROWS, _SHOWN_ROWS, _DRAWN_ROWS, _SHOWN_CLASSES = 32, 3, 16, 20
 _COUNTED_ROWS = 2000  # outside an image folder, counting a row's class means reading it
@@ -75,24 +76,18 @@ def _read(
     data: bl.Dataset, indexes: list[int], only: str | None = None
 ) -> tuple[dict[int, Flat], list[str]]:
     rows, errors = {}, []
-    with progress("Reading", len(indexes)) as advance:
-        for index in indexes:
-            try:
-                if (row := data[index]) is not None:
-                    rows[index] = {k: v for k, v in flattened(row).items() if only in (None, k)}
-            except bl.DataError as error:
-                errors.append(str(error).partition("\n")[0])
-            advance(1)
+    for index in tracked(indexes, "Reading"):
+        try:
+            if (row := data[index]) is not None:
+                rows[index] = {k: v for k, v in flattened(row).items() if only in (None, k)}
+        except bl.DataError as error:
+            errors.append(str(error).partition("\n")[0])
     return rows, errors
 
 
 def _size(files: list[str]) -> int:
-    total = 0
-    with progress("Measuring", len(files)) as advance:
-        for path in files:
-            total += 0 if os.path.islink(path) and not os.path.exists(path) else stamp_of(path).size
-            advance(1)
-    return total
+    there = (path for path in tracked(files, "Measuring") if is_url(path) or os.path.exists(path))
+    return sum(stamp_of(path).size for path in there)
 
 
 def _fields(rows: list[Flat]) -> dict[str, dict[str, Any]]:
