@@ -214,6 +214,21 @@ def test_a_full_shuffle_is_uniform_and_unpacks_each_group_once(tmp_path, decodes
     assert not decodes
 
 
+def test_small_groups_share_unpacked_files_and_one_can_be_damaged_alone(tmp_path, cache_folder):
+    ids = np.arange(2000)
+    path = write(tmp_path / "a.parquet", 10, id=ids, text=["x" * 1000] * 2000)
+    with path.open("r+b") as file:
+        file.seek(pq.read_metadata(path).row_group(7).column(1).dictionary_page_offset)
+        file.write(b"\xff" * 20)
+    for _ in range(2):
+        data = bl.read_parquet(path, window_mb=1)
+        loader = bl.Loader(data, 100, shuffle=True, workers=0, max_errors=10)
+        seen = np.concatenate([batch["id"] for batch in loader])
+        assert sorted(seen) == [*range(70), *range(80, 2000)]
+        assert all("row group 7 is damaged" in error.cause for error in loader.report().errors)
+    assert 0 < len(unpacked_files(cache_folder)) < 200  # the number of row groups
+
+
 def test_processes_give_the_same_batches(tmp_path):
     data = bl.read_parquet(large(tmp_path / "a.parquet", 20), window_mb=1)
     with bl.Loader(data, 64, shuffle=True, workers=2, executor="processes") as loader:
@@ -229,7 +244,7 @@ def test_unpacked_groups_that_are_lost_or_damaged_are_made_again(tmp_path, cache
     gone.unlink()
     cut.write_bytes(cut.read_bytes()[:5000])
     zeroed.write_bytes(bytes(zeroed.stat().st_size))
-    junk.write_bytes(junk.read_bytes()[:808].ljust(junk.stat().st_size, b"\xff"))
+    junk.write_bytes(junk.read_bytes()[-808:].rjust(junk.stat().st_size, b"\xff"))
     require_an_epoch(loader)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from batchline import workspace
-from batchline.errors import DataError
 from batchline.rng import Rows
 from batchline.sources.parquet.files import Damaged, File
 from batchline.sources.parquet.records import Pieces, packed
@@ -19,6 +18,7 @@ class Groups:
 
     Attributes:
         file_of: The file of each, and `number_of` its number there.
+        rows: The rows in each, and `stored` its bytes as its footer counts them.
         starts: The first row of each, and then the number of rows.
     """
 
@@ -31,12 +31,12 @@ class Groups:
             for number, (rows, size) in enumerate(groups)
             if rows
         ]
-        self.file_of, self.number_of, rows, self._stored = np.array(facts, int).reshape(-1, 4).T
+        self.file_of, self.number_of, rows, self.stored = np.array(facts, int).reshape(-1, 4).T
         self.starts = np.concatenate([[0], rows.cumsum()])
         self.files = files
         self.schema = schema
         # A footer counts a repeated value once, so decoding some groups tells more about all.
-        self._rows, self._decoded_rows, self._decoded_bytes = rows, 0, 0
+        self.rows, self._decoded_rows, self._decoded_bytes = rows, 0, 0
         self._damage: dict[int, str] = {}
 
     def __len__(self) -> int:
@@ -55,13 +55,17 @@ class Groups:
     def bytes_in(self, groups: Rows | slice) -> float:
         """About the memory that these take when decoded."""
         per_row = self._decoded_bytes / max(self._decoded_rows, 1)
-        return float(max(self._stored[groups].sum(), self._rows[groups].sum() * per_row))
+        return float(max(self.stored[groups].sum(), self.rows[groups].sum() * per_row))
+
+    def refuse_if_damaged(self, group: int) -> None:
+        """Damage is remembered, since each row of such a group is tried by itself."""
+        if group in self._damage:
+            raise Damaged(self._damage[group], self.file(group).path)
 
     def decode(self, group: int) -> Pieces:
         """A record for each row."""
+        self.refuse_if_damaged(group)
         file = self.file(group)
-        if group in self._damage:  # each of its rows will be tried by itself
-            raise DataError(self._damage[group], file.path)
         try:
             with workspace.stage("decode"):
                 records = packed(file.read(int(self.number_of[group]), self.schema))
@@ -69,5 +73,5 @@ class Groups:
             self._damage[group] = error.cause
             raise
         self._decoded_bytes += records.nbytes
-        self._decoded_rows += int(self._rows[group])
+        self._decoded_rows += int(self.rows[group])
         return records

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
-import warnings
 from collections import OrderedDict, defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from batchline.columns import Array
-from batchline.digest import digest
 from batchline.rng import Rows
+from batchline.sources.parquet.disk import Disk
 from batchline.sources.parquet.groups import Groups
 from batchline.sources.parquet.records import Pieces, Unpacker
-from batchline.storage.spans import read_spans
-from batchline.storage.unpacked import open_unpacked
 
-_FORMAT = "parquet-1"
-_RECENT_ROWS = 64
+_FEWEST_ROWS, _MOST_ROWS = 64, 500  # to judge an order by; NumPy keeps the GIL up to 500
 _ALWAYS_HELD = 2  # row groups: at a boundary, workers are in both
 
 
@@ -38,7 +31,7 @@ class Reader:
         self._unpack = Unpacker(groups.schema)
         self._recent: Rows = np.empty(0, np.int64)
         self._was_scattered = False
-        self._disk = Disk(groups)
+        self._disk = Disk(groups, window // 256)
         self._windows: dict[int, Window] = {}  # by process: a forked child may inherit held locks
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,7 +42,7 @@ class Reader:
         if (window := self._windows.get(pid := os.getpid())) is None:
             window = self._windows.setdefault(pid, Window(self._groups, self._size))
         group_of = self._groups.holding(rows)
-        self._recent = recent = np.concatenate([self._recent, rows[-_RECENT_ROWS:]])[-_RECENT_ROWS:]
+        self._recent = recent = np.concatenate([self._recent, rows[-_MOST_ROWS:]])[-_MOST_ROWS:]
         if not self._groups.is_measured and not self._is_scattered(recent):
             window.records(int(group_of[0]), serving=0)
         self._was_scattered = is_scattered = self._is_scattered(recent)
@@ -63,13 +56,16 @@ class Reader:
 
     def _is_scattered(self, rows: Rows) -> bool:
         """Whether rows like these keep more row groups in use than the window holds."""
-        if self._groups.bytes_in(slice(None)) <= self._size:
+        if (total := self._groups.bytes_in(slice(None))) <= self._size:
             return False
+        # Small row groups take many rows to judge, while many large rows would span several blocks.
+        affordable = int(self._size / 256 * self._groups.starts[-1] / total)
+        rows = rows[-max(affordable, _FEWEST_ROWS) :]
         groups, counts = np.unique(self._groups.holding(rows), return_counts=True)
         if len(groups) <= _ALWAYS_HELD or abs(np.sign(np.diff(rows)).mean()) > 0.5:  # a sweep
             return False
         # The share of groups seen only once estimates the share not seen yet (Good and Turing).
-        unseen = counts.tolist().count(1) / _RECENT_ROWS
+        unseen = counts.tolist().count(1) / max(len(rows), _FEWEST_ROWS)
         # That estimate is noisy, and wrongly going back to memory would decode many groups.
         room = self._size / 4 if self._was_scattered else self._size
         return self._groups.bytes_in(groups) > room * (1 - unseen)
@@ -128,64 +124,3 @@ class Window:
         while used + needed > self._size and len(self._held) >= _ALWAYS_HELD:
             _, oldest = self._held.popitem(last=False)
             used -= oldest.records.nbytes if oldest.records else 0
-
-
-class Disk:
-    """Row groups in the unpack area. A file holds the records' int64 bounds, then the records."""
-
-    def __init__(self, groups: Groups) -> None:
-        self._groups = groups
-        self._paths: dict[int, str] = {}
-        self._sizes = np.zeros(len(groups), np.int64)
-        self._losses = 0
-
-    @functools.cached_property
-    def _bounds(self) -> Rows:
-        """The files' bounds end to end, so a row's start is at its number plus its group's."""
-        return np.zeros(self._groups.starts[-1] + len(self._groups), np.int64)
-
-    def gather(self, rows: Rows, group_of: Rows) -> Pieces | None:
-        """The records, or None if some file keeps being evicted before it can be read."""
-        groups = sorted(set(group_of.tolist()))
-        file_of, at = np.searchsorted(groups, group_of), rows + group_of
-        for _ in range(2):
-            paths = [self._paths.get(group) or self._unpack(group) for group in groups]
-            sizes = self._bounds[1:][at] - (starts := self._bounds[at])
-            data, is_read = read_spans(paths, file_of, starts, sizes, self._sizes[groups])
-            if (is_read := is_read & (sizes > 0)).all():
-                return Pieces.sized(data, sizes)
-            self.discard(group_of[~is_read])
-        return None
-
-    def discard(self, groups: Array) -> None:
-        """Have these unpacked anew: they were evicted or are damaged."""
-        for group in set(groups.tolist()):
-            if path := self._paths.pop(group, None):
-                with suppress(OSError):
-                    os.unlink(path)
-                self._losses += 1
-                if self._losses == 2 * len(self._groups):
-                    warnings.warn(_THRASHING, stacklevel=1)
-
-    def _unpack(self, group: int) -> str:
-        file, number = self._groups.file(group), int(self._groups.number_of[group])
-        key = digest(_FORMAT, file, number, [str(column) for column in self._groups.schema])
-        start, stop = self._groups.starts[group : group + 2] + group
-        with open_unpacked(key, functools.partial(self._write, group), file.path) as copy:
-            file_bounds = np.fromfile(copy, "<i8", stop + 1 - start)
-            self._sizes[group] = size = os.fstat(copy.fileno()).st_size
-        if len(file_bounds) > stop - start:  # damage must not ask for more than the file has
-            self._bounds[start : stop + 1] = np.maximum.accumulate(file_bounds.clip(0, size))
-        self._paths[group] = copy.name
-        return copy.name
-
-    def _write(self, group: int, out: IO[bytes]) -> None:
-        data, bounds = self._groups.decode(group)
-        out.write((bounds - bounds[0] + bounds.nbytes).astype("<i8").data)
-        out.write(data[bounds[0] : bounds[-1]].data)
-
-
-_THRASHING = (
-    "These Parquet files do not fit the cache folder, so shuffling them decodes row groups again "
-    "and again. Raise BATCHLINE_CACHE_LIMIT, or pass shuffle=bl.order.Blocks(size)."
-)
