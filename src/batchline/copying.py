@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from batchline.jit import kernel
+from batchline.jit import copy_bytes, kernel
 
 Array = NDArray[Any]
 
@@ -64,8 +64,8 @@ def _stack(objects: int, shapes: Array, sizes: Array, out: Array, element: Array
                 rest //= sizes[axis]
             for at in range(0, min(size, _READ_AHEAD), 64):
                 _prefetch(source + _READ_AHEAD + at)
-            _copy(to, source, size)
-            _copy(to + size, fill.ctypes.data, line - size)
+            copy_bytes(to, source, size)
+            copy_bytes(to + size, fill.ctypes.data, line - size)
             source += size
             to += line
     return True
@@ -77,15 +77,6 @@ def _pointer_at(context: Any, address: Any) -> Any:
         return code.load(code.inttoptr(values[0], values[0].type.as_pointer()))
 
     return types.intp(types.intp), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _copy(context: Any, to: Any, source: Any, size: Any) -> Any:
-    def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
-        to, source = (code.inttoptr(address, cgutils.voidptr_t) for address in values[:2])
-        cgutils.raw_memcpy(code, to, source, values[2], 1)
-
-    return types.void(types.intp, types.intp, types.intp), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -109,22 +109,27 @@ class Loader:
 
     @property
     def dataset(self) -> Dataset:
+        """The Dataset that was given as `data`."""
         return self._dataset
 
     @property
     def batch_size(self) -> int:
+        """The rows in each rank's batch."""
         return self._alone.batch_size
 
     @property
     def last(self) -> str:
+        """What becomes of a last batch that is not full: "short", "drop" or "pad"."""
         return self._alone.last
 
     @property
     def rank(self) -> int:
+        """This process's rank, as given or detected."""
         return self._schedule().rank
 
     @property
     def world_size(self) -> int:
+        """The number of ranks, as given or detected."""
         return self._schedule().world_size
 
     @property

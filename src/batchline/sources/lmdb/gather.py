@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from batchline.columns import Array
-from batchline.jit import helper, kernel
+from batchline.jit import copy_bytes, helper, kernel
 
 _EXPONENT_SHIFT = (127 - 15) << 23  # from float16's bias to float32's
 _SMALLEST_NORMAL, _INFINITY = 0x0400, 0x7C00  # as float16 bits
@@ -42,9 +42,7 @@ def _pointer(context: Any, address: Any) -> Any:
 @kernel
 def _copy(addresses: Array, out: Array) -> None:
     for row in range(len(out)):
-        source, target = carray(_pointer(addresses[row]), out.shape[1], np.uint8), out[row]
-        for i in range(len(target)):
-            target[i] = source[i]
+        copy_bytes(out[row].ctypes.data, addresses[row], out.shape[1])
 
 
 @kernel
