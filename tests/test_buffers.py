@@ -60,5 +60,5 @@ def test_idle_memory_is_bounded_and_freed_by_close():
         left, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert 32 << 20 < idle < 300 << 20
+    assert 32 << 20 < idle < 360 << 20
     assert left < 1 << 20

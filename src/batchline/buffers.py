@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 ALIGNMENT = 64  # JAX copies, and TensorFlow's DLPack aborts, below this
 _IDLE_BYTES = 256 << 20
-_IDLE_ALWAYS = 4  # buffers kept whatever their size, so that huge batches are pooled too
+_IDLE_LARGEST = 3  # room for this many of the largest besides, so that huge batches are pooled too
 
 Bytes = NDArray[np.uint8]
 
@@ -67,8 +67,9 @@ class Pool:
             return
         self._idle[id(raw)] = raw
         idle = list(self._idle.copy().items())
-        excess = sum(buffer.size for _, buffer in idle) - _IDLE_BYTES
-        for key, oldest in idle[:-_IDLE_ALWAYS]:
+        sizes = [buffer.size for _, buffer in idle]
+        excess = sum(sizes) - _IDLE_BYTES - _IDLE_LARGEST * max(sizes, default=0)
+        for key, oldest in idle:
             if excess <= 0:
                 break
             self._idle.pop(key, None)

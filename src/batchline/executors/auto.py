@@ -32,26 +32,29 @@ _FETCH_SECONDS_PER_BATCH = 1e-4
 _FETCH_SECONDS_PER_OBJECT = 3e-8
 _MOST_JOB_BYTES = 1 << 30  # threads use a dataset in memory in place; processes need one copy
 _WORTH_SECONDS = 5.0  # a pass with less left would be over before processes have paid off
-_SHUT_OUT_CPUS = 0.3
+_SHUT_OUT_CPUS = 0.3  # threads that get less are held up by another, not by their own imports
+_FULL_GIL_USE = 0.9
 
 
 class _Usage(NamedTuple):
     """Seconds: on the clock, of the threads' work, of the consumer's wait, and of fetching."""
 
     seconds: float
-    runnable: float
+    running: float
+    queued: float  # for a CPU
     waited: float
     fetching: float  # which the batches would have needed, had processes made them
 
     def since(self, start: _Usage) -> _Usage:
         return _Usage(*(now - then for now, then in zip(self, start, strict=True)))
 
-    def leaves_room(self, cpus: int) -> bool:
+    def leaves_room(self, cpus: int, *, with_queued: bool = False) -> bool:
         """Whether batches are wanted sooner, and processes would have the CPUs to make them."""
+        used = self.running + self.queued * with_queued
         return (
             self.waited > _LEAST_WAITING * self.seconds
-            and cpus * self.seconds > _LEAST_GAIN * (self.runnable + self.fetching)
-            and 2 * self.fetching <= self.runnable  # else a batch is about as quickly made here
+            and cpus * self.seconds > _LEAST_GAIN * (used + self.fetching)
+            and 2 * self.fetching <= self.running  # else a batch is about as quickly made here
         )
 
 
@@ -178,8 +181,8 @@ class Auto(Executor):
 
     def _is_starved(self, threads: Sequence[threading.Thread]) -> bool:
         def totals() -> _Usage:
-            runnable = gil.runnable_seconds(threads)
-            return _Usage(perf_counter(), runnable, self._waited(), self._fetching)
+            running, queued = gil.busy_seconds(threads)
+            return _Usage(perf_counter(), running, queued, self._waited(), self._fetching)
 
         cpus, start = min(self._wanted, usable_cpus()), totals()
         # A glance costs the threads nothing, and is enough for most.
@@ -192,10 +195,12 @@ class Auto(Executor):
             samples.append(gil.is_gil_taken())
             is_warming_up = is_warming_up or gil.is_warming_up(threads)
         usage = totals().since(start)
-        is_shut_out = usage.runnable < _SHUT_OUT_CPUS * usage.seconds  # by another thread, then
+        is_shut_out = usage.running + usage.queued < _SHUT_OUT_CPUS * usage.seconds
+        gil_use = sum(samples) / len(samples)
         return (
-            usage.leaves_room(cpus)
-            and sum(samples) > _LEAST_GIL_USE * len(samples)
+            # On a crowded machine, only a GIL that is hardly ever free is surely to blame.
+            usage.leaves_room(cpus, with_queued=gil_use < _FULL_GIL_USE)
+            and gil_use > _LEAST_GIL_USE
             and (is_shut_out or not is_warming_up)
         )
 

@@ -30,19 +30,20 @@ def _voluntary_switches() -> int:
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
-def runnable_seconds(threads: Sequence[threading.Thread]) -> float:
-    """For how long the threads have so far been running, or ready to but for a CPU."""
+def busy_seconds(threads: Sequence[threading.Thread]) -> tuple[float, float]:
+    """For how long the threads have so far been running, and ready to run but for a CPU."""
     sample = threads[:_SAMPLED_THREADS]
     try:
-        nanoseconds = sum(map(_runnable_nanoseconds, sample))
+        running, queued = map(sum, zip(*map(_busy_nanoseconds, sample), strict=True))
     except OSError:
-        return time.process_time()  # too much, which errs towards staying on threads
-    return nanoseconds / 1e9 * len(threads) / len(sample)
+        return time.process_time(), 0.0  # too much, which errs towards staying on threads
+    scale = len(threads) / len(sample) / 1e9
+    return running * scale, queued * scale
 
 
-def _runnable_nanoseconds(thread: threading.Thread) -> int:
+def _busy_nanoseconds(thread: threading.Thread) -> list[int]:
     with Path(f"/proc/self/task/{thread.native_id}/schedstat").open("rb", buffering=0) as file:
-        return sum(map(int, file.read(100).split()[:2]))
+        return [int(number) for number in file.read(100).split()[:2]]
 
 
 def is_warming_up(threads: Sequence[threading.Thread]) -> bool:

@@ -11,11 +11,11 @@ from batchline.executors.base import TASKS_PER_WORKER, Executor, Pending
 from batchline.task import Outcome, Result, Span
 
 BUDGET_BYTES = 256 << 20  # for batches made ahead; one is, however large
-_TASK_SECONDS = 0.02  # small batches share a task, up to these limits
-_TASK_BYTES = 8 << 20
+_TASK_SECONDS = 0.04  # small batches share a task, up to these limits
+_TASK_BYTES = 10 << 20
 _TASK_OBJECTS = 20_000  # more leave the CPU's cache, and slow the garbage collector
 _TASK_BATCHES = 64
-_REMOTE_TASK_SCALE = 3  # talking to a process takes the GIL four times a task, at up to 5 ms each
+_REMOTE_TASK_SCALE = 2  # talking to a process takes the GIL four times a task, at up to 5 ms each
 
 
 class Prefetcher:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -107,8 +107,11 @@ class Indexable(Node):
     def fingerprint(self) -> str:
         if not self.is_foreign:
             return digest(self._source)
-        rows = np.array(sampled_rows(len(self), most=16), np.int64)
-        return digest(self.identity(), self.read(rows, Draws(0, rows)).rows())
+        samples = []
+        for row in np.array(sampled_rows(len(self), most=16), np.int64)[:, None]:
+            with suppress(Exception):  # a bad row is reported when its turn comes
+                samples += self.read(row, Draws(0, row)).rows()
+        return digest(self.identity(), samples)
 
 
 def _can_read_together(source: Any) -> bool:
