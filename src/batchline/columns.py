@@ -267,7 +267,7 @@ def _place(array: Array, out: Array, fill: Any) -> None:
             out.reshape(-1).view(np.uint8).fill(0)  # memset, three times faster than other fills
         else:
             out[...] = fill
-    out[(*map(slice, array.shape), ...)] = array
+    out[tuple(map(slice, array.shape))] = array
 
 
 _IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})

@@ -30,6 +30,7 @@ class Node(ABC):
     classes: Sequence[str] | None = None
     random_ops = 0  # how many lie between the sources and here
     is_foreign = False  # it runs a user's dataset object, which may hold handles and use globals
+    chunk_starts: Rows = np.zeros(1, np.int64)  # a source's first row of each file or row group
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -45,6 +45,9 @@ class Sequential(Order):
     def rows(self, node: Node, seed: int, epoch: int, positions: Rows) -> Rows:
         return positions
 
+    def identity(self) -> str:
+        return "sequential"
+
 
 @dataclass(frozen=True)
 class Shuffled(Order):
@@ -52,6 +55,9 @@ class Shuffled(Order):
 
     def rows(self, node: Node, seed: int, epoch: int, positions: Rows) -> Rows:
         return permute(positions, len(node), derive(seed, epoch, "order"))
+
+    def identity(self) -> str:
+        return "shuffled"
 
 
 @dataclass(frozen=True)
@@ -222,7 +228,7 @@ def _shuffled_within(positions: Rows, length: int, size: int, key: int) -> Rows:
 
 
 def _chunk_starts(node: Node) -> Rows:
-    """The first row of each chunk, rising from 0. A source tells them as `chunk_starts`."""
+    """The first row of each chunk, rising from 0."""
     if isinstance(node, Concat):
         parts = zip(node.starts, node.parts, strict=False)
         return np.concatenate([start + _chunk_starts(part) for start, part in parts])
@@ -233,7 +239,7 @@ def _chunk_starts(node: Node) -> Rows:
         return np.zeros(1, np.int64)
     if isinstance(node, Derived):
         return _chunk_starts(node.parent)
-    return getattr(node, "chunk_starts", np.zeros(1, np.int64))
+    return node.chunk_starts
 
 
 def _concat_beneath(node: Node) -> Concat:

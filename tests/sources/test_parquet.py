@@ -329,3 +329,15 @@ def test_photos_saved_by_hugging_face_datasets(tmp_path, real_data):
     batch = bl.read_parquet(path).gather(range(20))
     np.testing.assert_array_equal(batch["image"], [Image.open(io.BytesIO(data)) for data in jpegs])
     assert batch["label"].tolist() == columns["label"]
+
+
+def test_a_cache_notices_an_edit_to_an_image_that_is_named_by_its_path(tmp_path):
+    files = [tmp_path / f"{index}.png" for index in range(40)]
+    for file in files:
+        file.write_bytes(encoded(noise(4, 4)))
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    images = pa.array([{"bytes": None, "path": str(file)} for file in files], kind)
+    path = write(tmp_path / "images.parquet", 16, image=images)
+    assert bl.read_parquet(path).cache(tmp_path / "cache")[17]["image"].shape == (4, 4, 3)
+    files[17].write_bytes(encoded(noise(5, 5)))
+    assert bl.read_parquet(path).cache(tmp_path / "cache")[17]["image"].shape == (5, 5, 3)

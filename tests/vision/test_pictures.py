@@ -8,6 +8,7 @@ from support import encoded, noise, write_images
 
 import batchline as bl
 from batchline import vision
+from batchline.vision import jpeg
 
 
 def decoded(files, *ops, **options):
@@ -126,6 +127,25 @@ def test_stopping_below_the_crop_changes_no_pixel(options):
         np.testing.assert_array_equal(
             decoded([file], vision.Crop(0, 0, height, 40))[0]["image"], whole[:height]
         )
+
+
+@pytest.mark.parametrize("size", [None, 30, 150, 700])
+@pytest.mark.parametrize("draft", [False, True])
+def test_a_crop_after_a_resize_stops_the_decoder_too(size, draft, monkeypatch):
+    heights, decode = [], jpeg._decoder()
+
+    def watched(data, *arguments, **options):
+        heights.append(jpeg.header(data).height)
+        return decode(data, *arguments, **options)
+
+    monkeypatch.setattr(jpeg, "_decoder", lambda: watched)
+    resize = [vision.Resize((size, 10), filter="lanczos")] if size else []
+    data = decoded([encoded(noise(300, 40), "JPEG")], *resize, draft=draft)
+    whole = data[0]["image"]
+    for height in range(1, len(whole), len(whole) // 29):
+        top = data.map(vision.Crop(0, 0, height, 10))[0]["image"]
+        np.testing.assert_array_equal(top, whole[:height, :10])
+    assert min(heights) < 100
 
 
 @pytest.mark.parametrize("options", JPEG_KINDS)

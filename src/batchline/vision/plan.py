@@ -56,6 +56,15 @@ def mirrored(plan: Rows, axis: int, where: Array) -> Rows:
     return new
 
 
+def bottoms(plan: Rows) -> Rows:
+    """How many source rows each plan needs, from the top."""
+    origin, extent, scaled, start, size, _, _, shrink = plan[:, Y].T
+    reach = 3  # of the widest filter, in source or output pixels, whichever are larger
+    return origin + np.minimum(
+        extent, (start + size + reach) * extent // scaled + (reach + 1) * shrink
+    )
+
+
 def overshoots(plan: Rows) -> Array:
     """For each row, whether its filter can leave the range of levels."""
     return np.asarray((plan[:, X, FILTER] == BICUBIC) | (plan[:, X, FILTER] == LANCZOS))

@@ -60,7 +60,7 @@ def _render(pictures: Sequence[Picture], plan: Rows, format: Format, out: Array,
     starts, bounds, capacity = _chunks(counts, _STAGING_BYTES // dtype.itemsize)
     staging = _staging(capacity, dtype)
     places = np.stack([starts, sizes[:, 1]], axis=1)
-    bottoms = (plan[:, p.Y, p.ORIGIN] + plan[:, p.Y, p.EXTENT]).tolist()
+    bottoms = p.bottoms(plan).tolist()
     jobs = list(zip(pictures, starts, bottoms, plan[:, p.Y, p.SHRINK].tolist(), strict=True))
     resample = (_in_two_passes if p.overshoots(plan).any() else _in_one_pass)(format, out, fill)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,13 @@ class File:
             if len(table) != (rows := footer.row_group(group).num_rows):
                 raise pa.ArrowInvalid(f"it has {len(table)} of its {rows} rows")
             return table if table.schema.types == schema.types else table.cast(schema)
+
+    def paths_in(self, column: str) -> Iterator[list[str]]:
+        """For each row group, the paths in a column of images, without reading their bytes."""
+        with suppress(Damaged), self._opened("", footer := self.footer()[0]) as file:
+            for group in range(footer.num_row_groups):
+                table = file.read_row_group(group, [f"{column}.path"], use_threads=False)
+                yield table.flatten()[0].drop_null().to_pylist()
 
     @contextmanager
     def _opened(self, problem: str, footer: Any = None) -> Iterator[pq.ParquetFile]:

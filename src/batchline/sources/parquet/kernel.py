@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from batchline.columns import Array
-from batchline.jit import helper, kernel
+from batchline.jit import copy_bytes, helper, kernel
 from batchline.rng import Rows
 
 
@@ -37,7 +37,7 @@ def split(
         source = bounds[row] + 4 * streams
         for stream in range(streams):
             size = cuts[stream, row + 1] - cuts[stream, row]
-            _copy(data[source:], out[cuts[stream, row] :], size)
+            copy_bytes(out[cuts[stream, row] :].ctypes.data, data[source:].ctypes.data, size)
             source += size
     sums = np.zeros(firsts[streams], np.int64)
     for stream in range(streams):
@@ -53,9 +53,3 @@ def _uint32(data: Array, at: int) -> int:
     for i in range(4):
         value |= np.int64(data[at + i]) << 8 * i
     return value  # type: ignore[return-value]
-
-
-@helper
-def _copy(source: Array, out: Array, size: int) -> None:
-    for i in range(size):  # numba's slice assignment is several times slower
-        out[i] = source[i]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ from batchline.sources.parquet import images
 from batchline.sources.parquet.files import File
 from batchline.sources.parquet.groups import Groups
 from batchline.sources.parquet.reader import Reader
+from batchline.storage.files import stamp
 from batchline.table import Table
 
 
@@ -61,7 +63,14 @@ class Parquet(Node):
         return self._identity
 
     def fingerprint(self) -> str:
-        return digest(self._identity, self._groups.files, self.fields)
+        # An image without bytes is in the file that its path names, which may change by itself.
+        stamps = [
+            digest([stamp(path) for path in paths if os.path.isfile(path)])
+            for name in sorted(self._images)
+            for file in self._groups.files
+            for paths in file.paths_in(name)
+        ]
+        return digest(self._identity, self._groups.files, self.fields, *stamps)
 
 
 def _common_schema(schemas: dict[str, pa.Schema], names: Sequence[str]) -> pa.Schema:
