@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 from support import noise, write_images
 
 import batchline as bl
@@ -75,6 +76,11 @@ def test_a_label_is_captioned_with_the_name_of_its_class(tmp_path):
     named = bl.show({"image": batch[0], "label": ["dog", "cat"]})
     assert np.array_equal(bl.show(batch, data), named)
     assert not np.array_equal(bl.show(batch), named)
+
+
+def test_rows_of_pillow_images_are_drawn():
+    rows = [(Image.fromarray(pixels),) for pixels in PIXELS]
+    assert np.array_equal(bl.show(bl.from_dataset(rows)), SIDE_BY_SIDE)
 
 
 def test_a_batch_without_images_is_refused():

@@ -38,6 +38,8 @@ def add_to(commands: Any) -> None:
 def run(options: argparse.Namespace) -> int:
     checks.number("--seconds", options.seconds, low=0)
     source = open_source(options.source)
+    if not len(source.data):
+        raise UsageError(f"{source.code} has no rows.")
     if options.against:
         _require_comparable(source)
     with _loader(source, options) as loader:
@@ -71,7 +73,7 @@ def _loader(source: Source, options: argparse.Namespace) -> bl.Loader:
             )
         return source.loader
     data = source.data
-    if source.format in (formats.IMAGES, formats.WEBDATASET) and len(data):
+    if source.format in (formats.IMAGES, formats.WEBDATASET):
         for field in ["image"] if source.format == formats.IMAGES else _common_images(data):
             data = data.map(
                 vision.RandomResizedCrop(options.size, field=field),

@@ -25,8 +25,8 @@ def show(
     A notebook displays the Pillow image that this returns. Elsewhere, call its `save` or `show`.
 
     Args:
-        batch: A batch in any framework, a Loader for its next batch, or a Dataset for its first
-            rows.
+        batch: A batch in any framework, a list of rows, a Loader for its next batch, or a Dataset
+            for its first rows.
         data: The batch's dataset, which knows the classes' names, the normalisation and the
             boxes' format. Without it, the last two are told from the values.
         boxes: "xyxy", "yxyx", "xywh" or "cxcywh", where the dataset declares none.
@@ -43,5 +43,8 @@ def show(
     else:
         raise UsageError(f"data must be a Dataset, not {data!r:.40}. To save, use show(...).save.")
     if not (tiles := tiles_of(list(itertools.islice(found, rows)), data, boxes)):
-        raise UsageError("There is no image to draw: no field is [H, W, C], [C, H, W] or a file's.")
+        raise UsageError(
+            "There is no image to draw: no row has an [H, W, C] or [C, H, W] array, or an image "
+            "file's bytes."
+        )
     return grid.drawn(tiles)
