@@ -17,7 +17,7 @@ from batchline.digest import digest
 from batchline.errors import DataError, Place
 from batchline.nodes import Node
 from batchline.rng import Draws, Rows
-from batchline.storage.access import open_file, stamp_of
+from batchline.storage.access import open_file, stamp_if_there
 from batchline.storage.files import read_files
 from batchline.storage.folders import Names
 from batchline.storage.patterns import Patterns, matching
@@ -63,7 +63,8 @@ class NpyFiles(Node):
 
     def fingerprint(self) -> str:
         paths = self._names.take(np.arange(len(self)), self._root)
-        return digest(self.identity(), self._root, np.array(list(map(stamp_of, paths)), np.int64))
+        stamps = list(map(stamp_if_there, paths))
+        return digest(self.identity(), self._root, np.array(stamps, np.int64))
 
 
 def parsed(data: bytes | memoryview, path: str | None) -> Array:
@@ -75,8 +76,10 @@ def parsed(data: bytes | memoryview, path: str | None) -> Array:
     start = 8 + width + int.from_bytes(data[8 : 8 + width], "little")
     try:
         shape, is_fortran, dtype = _header(bytes(data[:start]))
-    except ValueError as error:
+    except Exception as error:  # it is parsed as Python source, which fails in many ways
         raise DataError(f"its header is damaged ({error})", path) from error
+    if min(shape, default=0) < 0:
+        raise DataError(f"its header is damaged (the shape is {shape})", path)
     if dtype.hasobject:
         remedy = "Save numbers or fixed-width text instead."
         raise DataError("it holds pickled objects, which are never loaded", path, remedy=remedy)

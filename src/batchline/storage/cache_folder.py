@@ -42,8 +42,12 @@ def remembered(kind: str, key: str, compute: Callable[[], Stored]) -> Stored:
 
 
 def recalled(kind: str, key: str) -> Stored | None:
+    path = cache_folder() / kind / f"{key}.npz"
     # Damage shows as any of a dozen errors, from zipfile or from NumPy.
-    with suppress(Exception), zipfile.ZipFile(cache_folder() / kind / f"{key}.npz") as archive:
+    with suppress(Exception), zipfile.ZipFile(path) as archive:
+        size = path.stat().st_size
+        if any(info.compress_type or info.compress_size > size for info in archive.infolist()):
+            return None  # zipfile would allocate whatever such a member claims
         # Reading each member whole checks its checksum, and the comment lists those to expect.
         members = {name: archive.read(f"{name}.npy") for name in json.loads(archive.comment)}
         read = np.lib.format.read_array
