@@ -1,0 +1,65 @@
+"""Calls the compiled kernels at awkward sizes, for a process that checks numba's bounds."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+from guarantees import shelf
+from guarantees.effort import SEED, scaled
+from support import checksum, noise
+
+import batchline as bl
+from batchline import vision
+
+SIDES = [1, 2, 3, 7, 8, 9, 15, 16, 17, 33, 70]
+
+
+def run(folder):
+    dice = random.Random(SEED)
+    for _ in range(scaled(300)):
+        _augment(dice)
+    for write in shelf.images, shelf.tar, shelf.parquet, shelf.lmdb:
+        (own := Path(folder, write.__name__)).mkdir()
+        data = write(own, list(range(37)), False)
+        for view in data, data.cache(Path(folder, "cache")):
+            for count in range(1, 30):
+                rows = dice.choices(range(37), k=count)
+                assert (view.gather(rows)["image"] == list(map(shelf.pixels, rows))).all()
+    for _ in range(scaled(10)):
+        arrays = [np.ones(dice.choices(SIDES, k=3)) for _ in range(9)]
+        batch = bl.collate(arrays, bl.Pad(axis="all"))
+        assert batch.sum() == sum(array.size for array in arrays)
+
+
+def _augment(dice):
+    """A row's pixels must not depend on its neighbours, as they would after a stray read."""
+    size, interpolation = dice.choices(SIDES, k=2), dice.choice(["nearest", "bilinear"])
+    ops = [
+        vision.Resize(size, filter=dice.choice(["nearest", "bilinear", "bicubic", "lanczos"])),
+        vision.Resize(size, antialias=False),
+        vision.RandomResizedCrop(size),
+        vision.CenterCrop(size),
+        vision.RandomCrop(size, padding=2, pad_if_needed=True),
+        vision.RandomFlip(),
+        vision.RandomRotation(180, interpolation, expand=dice.random() < 0.5),
+        vision.RandomAffine(180, (1, 1), (0.01, 30), shear=80, interpolation=interpolation),
+        vision.GaussianBlur(dice.choice([1, 3, 23])),
+        vision.ColorJitter(0.9, 0.9, 0.9, 0.5),
+        vision.RandomGrayscale(0.5),
+        vision.RandomSolarize(100),
+        vision.RandAugment(3, 30, interpolation=interpolation),
+        vision.TrivialAugmentWide(),
+        vision.RandomErasing(),
+    ]
+    steps = dice.choices(ops, k=dice.randint(1, 3))
+    if dice.random() < 0.5:
+        steps += [vision.Resize(size), vision.Normalize(0.5, 0.5, dice.choice(["CHW", "HWC"]))]
+    channels = dice.choice([1, 3])
+    images = [noise(*dice.choices(SIDES, k=2), channels, seed) for seed in range(4)]
+    data = bl.from_arrays(image=images, label=range(4)).map(*steps)
+    together = data.gather(slice(None), {"image": bl.Pad(axis="all")})["image"]
+    for row, padded in zip(data, together, strict=True):
+        own = padded[tuple(map(slice, row["image"].shape))]
+        assert checksum(own) == checksum(row["image"]), (steps, [image.shape for image in images])
+    if isinstance(steps[-1], vision.Normalize):
+        data.map_batch(vision.MixUp(num_classes=4)).gather(slice(None))

@@ -1,0 +1,232 @@
+"""Damaged bytes give rows or a DataError: never a crash, a hang or a large allocation."""
+
+import gzip
+import io
+import json
+import os
+import random
+import struct
+import tarfile
+import tracemalloc
+import zlib
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pytest
+from guarantees import shelf
+from guarantees.effort import SEED, scaled
+from PIL import Image
+from sharding import write_tar
+from support import checksum, encoded, noise, run_python
+
+import batchline as bl
+from batchline import vision
+from batchline.storage.records import framed
+
+EXTREMES = [b"\0" * 8, b"\xff" * 8, b"\xff\xff\xff\x7f", b"\x80", b"9" * 11, b"-1", b"[" * 3000]
+
+
+@pytest.fixture
+def dice():
+    return random.Random(SEED)
+
+
+def damaged(dice, data, within=None):
+    """The bytes after a few flips, cuts, repeats and extreme values."""
+    data = bytearray(data)
+    for _ in range(dice.choice([1, 1, 2, 4])):
+        at, size = dice.randint(0, min(len(data), within or len(data))), dice.randint(1, 40)
+        extreme, kind = dice.choice(EXTREMES), dice.randrange(8)
+        if kind < 3:
+            data[at : at + 1] = [byte ^ 1 << size % 8 for byte in data[at : at + 1]]
+        elif kind < 5:
+            data[at : at + len(extreme)] = extreme
+        elif kind == 5:
+            data[at:at] = dice.choice([data[at : at + size], extreme])
+        else:
+            del data[at : at + size if kind == 6 else None]
+    return bytes(data)
+
+
+@contextmanager
+def small_allocations():
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def good_rows(data):
+    """The rows that can be read. Each other one must be refused on purpose."""
+    assert len(data) < 10_000
+    rows, errors = [], []
+    for number in range(len(data)):
+        try:
+            rows.append(data[number])
+        except bl.DataError as error:
+            errors.append(error)
+    # Any exception becomes a DataError, but only one that escaped lends it its name.
+    assert not [e for e in errors if e.cause.startswith(f"{type(e.__cause__).__name__}:")]
+    return rows
+
+
+def rows_in(folder, suffix, contents, read):
+    """The good rows of each of many files. The first is whole."""
+    for number, data in enumerate(contents):
+        (folder / f"{number}.{suffix}").write_bytes(data)
+    found = [good_rows(read(folder / f"0.{suffix}"))]
+    assert found[0]
+    with small_allocations():
+        for number in range(1, len(contents)):
+            dataset = ()
+            with suppress(bl.DataError):
+                dataset = read(folder / f"{number}.{suffix}")
+            found.append(good_rows(dataset))
+    assert any(len(rows) < len(found[0]) for rows in found)
+    return found
+
+
+def some_records(folder, count):
+    data = bl.from_arrays(id=np.arange(count), x=np.ones((count, 2), "f"), text=["é"] * count)
+    bl.write_tfrecord(folder / "whole", data)
+    return (folder / "whole").read_bytes()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
+def test_damaged_framing_never_gives_a_record_that_was_not_written(pack, tmp_path, dice):
+    whole = pack(some_records(tmp_path, 6))
+    contents = [whole, *(damaged(dice, whole) for _ in range(scaled(40)))]
+    features = {"id": bl.Feature("int64", ()), "x": bl.Feature("float32", (2,))}
+    written, *found = rows_in(tmp_path, "rec", contents, lambda p: bl.read_tfrecord(p, features))
+    assert {checksum(row) for rows in found for row in rows} <= set(map(checksum, written))
+
+
+def test_any_payload_under_a_right_checksum(tmp_path, dice):
+    payload = some_records(tmp_path, 1)[12:-4]
+    others = [framed(damaged(dice, payload)) for _ in range(scaled(60))]
+    rows_in(tmp_path, "rec", [framed(payload), *others], bl.read_tfrecord)
+
+
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_any_tar_header_under_a_right_checksum(format, tmp_path, dice):
+    members = [("a.txt", "é"), ("a.cls", "1"), ("é" * 99 + ".json", "[1]"), ("b/c.d.bin", "")]
+    whole = write_tar(tmp_path / "whole", members, format).read_bytes()[:7000]
+    headers = [at for at in range(0, 6000, 512) if whole[at + 257 :].startswith(b"ustar")]
+
+    def archive():
+        data, at = bytearray(whole), dice.choice(headers)
+        field, size = dice.choice([(0, 20), (124, 12), (157, 9), (345, 9), (512, 30)])
+        part = slice(at + field, at + field + size)
+        data[part] = damaged(dice, data[part]).ljust(size, b"\0")[:size]
+        data[at + 156] = dice.choice([data[at + 156], dice.choice(b"0125LKxgS")])
+        data[at + 148 : at + 156] = b" " * 8
+        data[at + 148 : at + 156] = b"%06o\0 " % sum(data[at : at + 512])
+        return data
+
+    contents = [whole, *(archive() for _ in range(scaled(60)))]
+    rows_in(tmp_path, "tar", contents, bl.read_webdataset)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_any_json_lines(encoding, tmp_path, dice):
+    whole = '{"a": [1, 2.5], "b": {"c": "é"}}\r\n\n{"a": null}\n{"a": 1e9}'.encode(encoding)
+    contents = [whole, *(damaged(dice, whole) for _ in range(scaled(40)))]
+    rows_in(tmp_path, "jsonl", contents, bl.read_lines)
+
+
+# NumPy warns of a header that it has mended, and of old names for dtypes.
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+def test_any_npy_header(tmp_path, dice):
+    np.save(file := io.BytesIO(), np.ones((3, 2), "f"))
+    contents = [file.getvalue(), *(damaged(dice, file.getvalue(), 75) for _ in range(scaled(150)))]
+    rows_in(tmp_path, "npy", contents, bl.read_npy)
+
+
+@pytest.mark.filterwarnings("ignore:::PIL")
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_any_jpeg_gives_the_same_pixels_whatever_was_decoded_before(options, dice):
+    exif = Image.Exif()
+    exif[0x112] = 1
+    whole = encoded(noise(72, 24), "JPEG", exif=exif, **options)
+    frame = whole.index(b"\xff\xc2" if "progressive" in options else b"\xff\xc0")
+    files = [damaged(dice, whole, dice.choice([60, 700, None])) for _ in range(scaled(60))]
+    files += [whole[:frame] + damaged(dice, whole[frame:], 19) for _ in range(scaled(30))]
+    files.append(whole[: frame + 5] + struct.pack(">HH", 9000, 9000) + whole[frame + 9 :])
+    steps = vision.Decode(), vision.Crop(0, 0, 8, 8)
+    others = [encoded(np.full((72, 24, 3), level, np.uint8), "JPEG") for level in (0, 255)]
+    bl.from_arrays(image=others).map(*steps).gather([0, 1])
+    decoded = 0
+    with small_allocations():
+        for file in files:
+            data = bl.from_arrays(image=[*others, file]).map(*steps)
+            if rows := good_rows(data[2:]):
+                decoded += 1
+                for other in 0, 1:
+                    assert (data.gather([other, 2])["image"][1] == rows[0]["image"]).all()
+    assert 0 < decoded < len(files)
+
+
+@pytest.mark.parametrize("write", [shelf.tar, shelf.tfrecord, shelf.lines])
+def test_a_damaged_index_changes_no_row(write, tmp_path, cache_folder, dice):
+    read = {shelf.tar: bl.read_webdataset, shelf.tfrecord: bl.read_tfrecord}.get(write)
+    write(tmp_path, [0, 1, 2], False)
+
+    def rows():
+        return checksum(list((read or bl.read_lines)(next(tmp_path.glob("0.*")))))
+
+    for old in list(cache_folder.rglob("*.npz")):
+        old.unlink()
+    expected = rows()
+    [index] = cache_folder.rglob("*.npz")
+    whole = index.read_bytes()
+    sizes = whole.index(b"PK\1\2") + 20  # of the first member, in the archive's directory
+    huge = whole[:sizes] + b"\xff\xff\xff\x7f" * 2 + whole[sizes + 8 :]
+    with small_allocations():
+        for contents in [huge, *(damaged(dice, whole) for _ in range(scaled(25)))]:
+            index.write_bytes(contents)
+            assert rows() == expected
+
+
+def test_a_damaged_cache_changes_no_row(tmp_path, dice):
+    data = shelf.arrays(tmp_path, range(12), False).cache(tmp_path)
+    expected = checksum(data.gather(slice(None)))
+    files = {path: path.read_bytes() for path in tmp_path.glob("*/*")}
+    assert checksum(data.gather(slice(None))) == expected
+    with small_allocations():
+        for _ in range(scaled(60)):
+            for path, whole in files.items():
+                path.write_bytes(dice.choice([whole, damaged(dice, whole)]))
+            assert checksum(data.gather(slice(None))) == expected
+
+
+def test_any_state_is_refused_or_goes_on_from_its_position(dice):
+    data = bl.from_arrays(x=np.arange(9))
+    loader = bl.Loader(data, 2, shuffle=True, workers=0)
+    whole = loader.state_dict()
+    odd = [None, True, -1, 0, 1, 5, 9, 10, 2.0, 2**63 - 1, 2**63, 10**30, "1", [], {}, np.ones(2)]
+    accepted, refusals = 0, []
+    for _ in range(scaled(400)):
+        state, before = whole | {dice.choice(list(whole)): dice.choice(odd)}, loader.state_dict()
+        with suppress(ValueError, RecursionError):
+            state = dice.choice([state, json.loads(damaged(dice, json.dumps(whole).encode(), 50))])
+        try:
+            loader.load_state_dict(state)
+        except ValueError as error:
+            refusals.append(str(error))
+            assert loader.state_dict() == before
+        else:
+            accepted += 1
+            assert sum(len(batch["x"]) for batch in loader) == (9 - state["position"] or 9)
+            loader.load_state_dict(loader.state_dict())
+    assert accepted
+    assert all("state" in message for message in refusals)
+
+
+@pytest.mark.frameworks  # it compiles every kernel afresh
+def test_kernels_stay_within_their_arrays(tmp_path):
+    checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+    code = "import sys; from guarantees import kernels; kernels.run(sys.argv[1])"
+    tests = os.path.dirname(os.path.dirname(__file__))
+    run_python(code, tmp_path, cwd=tests, env=os.environ | checked, timeout=600 * scaled(1))
