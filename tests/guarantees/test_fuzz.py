@@ -153,7 +153,8 @@ def test_any_jpeg_gives_the_same_pixels_whatever_was_decoded_before(options, dic
     frame = whole.index(b"\xff\xc2" if "progressive" in options else b"\xff\xc0")
     files = [damaged(dice, whole, dice.choice([60, 700, None])) for _ in range(scaled(60))]
     files += [whole[:frame] + damaged(dice, whole[frame:], 19) for _ in range(scaled(30))]
-    files.append(whole[: frame + 5] + struct.pack(">HH", 9000, 9000) + whole[frame + 9 :])
+    huge = whole[: frame + 5] + struct.pack(">HH", 9000, 9000) + whole[frame + 9 :]
+    files += [huge, huge[:frame] + b"stray" + huge[frame:]]  # which leaves it to Pillow
     steps = vision.Decode(), vision.Crop(0, 0, 8, 8)
     others = [encoded(np.full((72, 24, 3), level, np.uint8), "JPEG") for level in (0, 255)]
     bl.from_arrays(image=others).map(*steps).gather([0, 1])
@@ -166,6 +167,12 @@ def test_any_jpeg_gives_the_same_pixels_whatever_was_decoded_before(options, dic
                 for other in 0, 1:
                     assert (data.gather([other, 2])["image"][1] == rows[0]["image"]).all()
     assert 0 < decoded < len(files)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_the_smallest_sound_jpegs_are_not_taken_for_damaged(mode):
+    blank = encoded(Image.new(mode, (2000, 2000)), "JPEG", optimize=True, progressive=True)
+    assert bl.from_arrays(image=[blank]).map(vision.Decode())[0]["image"].shape == (2000, 2000, 3)
 
 
 @pytest.mark.parametrize("write", [shelf.tar, shelf.tfrecord, shelf.lines])

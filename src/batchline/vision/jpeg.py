@@ -12,14 +12,12 @@ from batchline.errors import DataError
 
 Data = bytes | memoryview
 
-# Each block of 64 pixels takes a bit at least, and subsampling can at most halve their number.
-MOST_PIXELS_PER_BYTE = 8 * 64 * 2
-
 _START, _SCAN, _APP1, _RESTART_INTERVAL = 0xFFD8, 0xFFDA, 0xFFE1, 0xFFDD
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xFFC0, 0xFFC1, 0xFFC2
 _END = b"\xff\xd9"
 _ORIENTATION_TAG = 0x112
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
+_ARITHMETIC_FRAME = re.compile(rb"\xff[\xc9\xca]")
 _BLOCK_ROW = 16  # upsampling the colour of one row of blocks looks into the next
 _DAMAGE = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 _unpack_segment = struct.Struct(">HH").unpack_from
@@ -65,6 +63,13 @@ def header(data: Data) -> Header | None:
     if not (frame_at and bits == 8 and height and width and components in (1, 3)):
         return None
     return Header(height, width, components, exif or xmp or 1, (frame_at + 1) * can_stop, at + 5)
+
+
+def is_too_short(data: Data, pixels: int) -> bool:
+    """Whether this is a JPEG that cannot hold as many pixels as its header claims."""
+    # Huffman codes take a bit or more for each block of 64, and subsampling can halve the blocks.
+    is_dense = pixels > len(data) * 8 * 64 * 2
+    return is_dense and data[:2] == b"\xff\xd8" and not _ARITHMETIC_FRAME.search(data)
 
 
 def _exif_orientation(tiff: Data) -> int:

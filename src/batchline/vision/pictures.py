@@ -102,7 +102,7 @@ class Encoded:
         if height * width > MAX_PIXELS:
             cause = f"the image is {height} by {width}, which is over {MAX_PIXELS:,} pixels"
             raise DataError(cause, self.path)
-        if header and height * width > len(self.data) * jpeg.MOST_PIXELS_PER_BYTE:
+        if jpeg.is_too_short(self.data, height * width):
             cause = f"{len(self.data):,} bytes cannot hold {height} by {width} pixels"
             raise DataError(f"the JPEG is cut or damaged ({cause})", self.path)
         colors = _COLORSPACES.get((decoding.mode, components))
