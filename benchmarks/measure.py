@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import psutil
 
+from batchline.cli.timing import memory_bytes
+
 WARM_UP_SECONDS = 1.5
 
 
@@ -17,9 +19,11 @@ def measure(make_loader, workload, seconds):
     step = getattr(workload, "training_step", lambda: None)
     rate(batches, step, getattr(workload, "WARM_UP_SECONDS", WARM_UP_SECONDS))
     samples_per_s = rate(batches, step, seconds) * workload.BATCH_SIZE
-    me = psutil.Process()
-    memory = sum(map(owned_bytes, [me, *me.children(recursive=True)]))
-    return {"samples_per_s": samples_per_s, "first_batch_s": first, "memory_mb": memory >> 20}
+    return {
+        "samples_per_s": samples_per_s,
+        "first_batch_s": first,
+        "memory_mb": memory_bytes() >> 20,
+    }
 
 
 def forever(loader):
@@ -34,15 +38,6 @@ def rate(batches, step, seconds):
         step()
         count += 1
     return count / elapsed
-
-
-def owned_bytes(process):
-    """Anonymous and shared memory. Mapped files are the system's page cache, and do not count."""
-    if not psutil.LINUX:
-        return process.memory_info().rss
-    with open(f"/proc/{process.pid}/smaps_rollup") as rollup:
-        rows = [line.split() for line in rollup]
-    return 1024 * sum(int(row[1]) for row in rows if row[0] in ("Pss_Anon:", "Pss_Shmem:"))
 
 
 def stop_children():

@@ -13,6 +13,7 @@ from batchline.columns import Column, Dense
 from batchline.digest import code_digest, digest
 from batchline.errors import Place
 from batchline.ops import Fields, Op, applied
+from batchline.progress import tracked
 from batchline.rng import Draws, Rows
 from batchline.storage.files import stamp
 from batchline.table import Table, merge
@@ -117,7 +118,7 @@ class Map(Derived):
         own = code_digest(self.parent.fingerprint(), self.op)
         if type(self.op).files is Op.files:
             return own
-        starts = range(0, len(self), _LISTED_TOGETHER)
+        starts = tracked(range(0, len(self), _LISTED_TOGETHER), "Checking files")
         parts = (np.arange(first, min(first + _LISTED_TOGETHER, len(self))) for first in starts)
         return digest(own, [digest(np.array(self._stamps(rows), np.int64)) for rows in parts])
 

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
 
 from batchline import tree, workspace
+from batchline.clock import Clock
 from batchline.collation import filled, is_array, masked, with_fields
 from batchline.digest import sampled_rows
 from batchline.errors import DataError, UsageError
@@ -67,20 +67,19 @@ class Outcome:
     seconds: float
     batch_bytes: int
     stages: dict[str, float] = field(default_factory=dict)
-    blocked: float = 0.0  # of `seconds`, those in which its thread had no CPU
+    blocked: float = 0.0  # of `seconds`, those in which its thread slept, as on storage or the GIL
     batch_objects: int = 0
 
 
 def run(job: Job, epoch: int, spans: Sequence[Span]) -> Outcome:
     """Make a batch for each span. Small batches are made together, to share the fixed costs."""
-    started, cpu_before = perf_counter(), thread_time()
+    clock = Clock()
     positions = [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
     results = _assembled(job, epoch, positions)
     if job.batch_functions or job.fill_to is not None:
         results = [_finished(job, epoch, *pair) for pair in zip(positions, results, strict=True)]
     size, objects = _weight(results[0].batch)
-    seconds = perf_counter() - started
-    blocked = max(seconds - (thread_time() - cpu_before), 0.0)
+    seconds, blocked = clock.read()
     return Outcome(results, seconds, size, workspace.stage_seconds(), blocked, objects)
 
 

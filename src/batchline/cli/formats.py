@@ -12,7 +12,7 @@ from typing import Any
 import batchline as bl
 from batchline.errors import UsageError, printable
 from batchline.storage.access import open_file
-from batchline.storage.records import Records, _length
+from batchline.storage.records import Records, stated_length
 from batchline.vision.pictures import EXTENSIONS, looks_like_an_image
 
 IMAGES, LMDB, TFRECORD, WEBDATASET, PARQUET = "images", "LMDB", "TFRecord", "WebDataset", "Parquet"
@@ -82,7 +82,7 @@ def by_content(path: str) -> str | None:
         if unpack := Records().unpacker(head):
             file.seek(0)
             head = next(filter(None, unpack(file)))[:512]
-    if _length(head[:12]) is not None:
+    if stated_length(head[:12]) is not None:
         return TFRECORD
     return next((f for magic, f in _SIGNATURES.items() if re.match(magic, head, re.DOTALL)), None)
 

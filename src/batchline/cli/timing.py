@@ -38,7 +38,7 @@ def timed(
 
 def memory_bytes() -> int:
     """Of this process and its workers. On Linux, shared pages count once and mapped files not."""
-    import psutil  # type: ignore[import-untyped, unused-ignore]
+    import psutil
 
     total = 0
     for process in (me := psutil.Process()), *me.children(recursive=True):

@@ -15,6 +15,7 @@ from batchline.dataset import Dataset
 from batchline.digest import digest
 from batchline.errors import Place, UsageError, printable
 from batchline.nodes import Node
+from batchline.progress import tracked
 from batchline.rng import Draws, Rows
 from batchline.storage.access import stamp_if_there
 from batchline.storage.folders import Names
@@ -88,7 +89,10 @@ class ImageFolder(Node):
 
     def fingerprint(self) -> str:
         parts = np.array_split(np.arange(len(self)), len(self) // 4096 + 1)
-        stamps = [digest(np.array(list(map(stamp_if_there, self._paths(rows))))) for rows in parts]
+        checked = tracked(parts, "Checking files")
+        stamps = [
+            digest(np.array(list(map(stamp_if_there, self._paths(rows))))) for rows in checked
+        ]
         return digest(self.identity(), self._root, self._decoding, stamps)
 
     def _paths(self, rows: Rows) -> list[str]:

@@ -16,6 +16,7 @@ from batchline.dataset import Dataset
 from batchline.digest import digest
 from batchline.errors import DataError, Place
 from batchline.nodes import Node
+from batchline.progress import tracked
 from batchline.rng import Draws, Rows
 from batchline.storage.access import open_file, stamp_if_there
 from batchline.storage.files import read_files
@@ -62,7 +63,7 @@ class NpyFiles(Node):
         return digest(self._names.packed)
 
     def fingerprint(self) -> str:
-        paths = self._names.take(np.arange(len(self)), self._root)
+        paths = tracked(self._names.take(np.arange(len(self)), self._root), "Checking files")
         stamps = list(map(stamp_if_there, paths))
         return digest(self.identity(), self._root, np.array(stamps, np.int64))
 

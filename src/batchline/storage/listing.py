@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.digest import digest
+from batchline.progress import progress
 from batchline.storage.access import settle, stamp_if_there
 from batchline.storage.cache_folder import Stored, recalled, remember
 from batchline.storage.files import stamp
@@ -47,7 +48,8 @@ def listing(
     key = digest(root, sorted(extensions))
     stored = recalled(_KIND, key)
     if stored is None or not _is_current(stored):
-        stored = _Scan(root, extensions, is_wanted).result()
+        with progress(f"Listing {root}", None) as advance:
+            stored = _Scan(root, extensions, is_wanted).result(advance)
         if stored["groups"][:, 2].sum() >= _REMEMBERED_FROM and _keeps_times(stored):
             remember(_KIND, key, stored)
     ends, counts, files = stored["groups"].T.tolist()
@@ -62,7 +64,7 @@ class _Scan:
         self._root, self._extensions, self._is_wanted = root, extensions, is_wanted
         self._watched: dict[str, tuple[int, int, int]] = {}
 
-    def result(self) -> Stored:
+    def result(self, advance: Callable[[int], None]) -> Stored:
         files, folders = self._entries(self._root)
         parts: list[NDArray[np.uint8]] = []
         groups, end = [], 0
@@ -71,6 +73,7 @@ class _Scan:
             walked = subfolders(self._root, top, self._entries) if top else [("", files)]
             for folder, names in walked:
                 chosen = self._chosen(folder, names)
+                advance(len(names))
                 parts.append(packed(chosen, folder and f"{folder}/"))
                 count, total, end = count + len(chosen), total + len(names), end + len(parts[-1])
             groups.append((end, count, total))

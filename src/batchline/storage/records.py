@@ -45,7 +45,7 @@ class Records(Format):
     name = "tfrecord-1"
 
     def unpacker(self, head: bytes) -> compression.Unpack | None:
-        if _length(head[: _HEADER.size]) is not None:  # a length may look like anything
+        if stated_length(head[: _HEADER.size]) is not None:  # a length may look like anything
             return None
         is_zlib = (
             len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
@@ -56,7 +56,7 @@ class Records(Format):
         bounds, damage, position = array("q", [0]), {}, 0
         while position < size:
             file.seek(position)
-            length = _length(file.read(_HEADER.size))
+            length = stated_length(file.read(_HEADER.size))
             if length is not None and position + _FRAMING + length <= size:
                 position += _FRAMING + length
             elif length is not None or position + _HEADER.size > size:
@@ -78,7 +78,7 @@ def _masked(crc: Any) -> Any:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _length(header: bytes) -> int | None:
+def stated_length(header: bytes) -> int | None:
     """The length in a header, if it matches its checksum."""
     if len(header) < _HEADER.size:
         return None

@@ -15,6 +15,7 @@ from typing import IO, Any, cast
 
 from batchline import workspace
 from batchline.errors import UsageError, printable
+from batchline.progress import progress
 from batchline.storage.cache_folder import cache_folder, lock
 from batchline.storage.limits import size_setting
 
@@ -71,8 +72,9 @@ def _make(path: Path, write: Write, origin: str) -> None:
     partial = path.with_name(path.name + _PARTIAL)
     limit = _first_use(path.parent, size_setting(_LIMIT))
     try:
-        with partial.open("wb") as file, workspace.stage("unpack"):
-            write(cast(IO[bytes], _Bounded(file, limit, origin)))
+        bar = progress(f"Unpacking {origin}", None, unit="bytes")
+        with partial.open("wb") as file, workspace.stage("unpack"), bar as advance:
+            write(cast(IO[bytes], _Bounded(file, limit, origin, advance)))
             file.flush()
             os.fsync(file.fileno())  # or a power cut could leave the name on an unwritten file
         size = partial.stat().st_size
@@ -132,7 +134,10 @@ def _survey(folder: Path, room: float = math.inf, spare: int = 0) -> int:
 class _Bounded(io.RawIOBase):
     """A file that refuses to grow past the limit."""
 
-    def __init__(self, file: IO[bytes], limit: int, origin: str) -> None:
+    def __init__(
+        self, file: IO[bytes], limit: int, origin: str, advance: Callable[[int], None]
+    ) -> None:
+        self._advance = advance
         self._file, self._limit, self._origin, self._size = file, limit, origin, 0
 
     def writable(self) -> bool:
@@ -143,7 +148,8 @@ class _Bounded(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         workspace.checkpoint()
-        self._size += memoryview(data).nbytes
+        self._advance(count := memoryview(data).nbytes)
+        self._size += count
         if self._size > self._limit:
             raise UsageError(
                 f"{printable(self._origin)} unpacks to more than the cache folder's limit of "

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from batchline.digest import digest
 from batchline.errors import Place
+from batchline.progress import tracked
 from batchline.sources.arrays import InMemory
 from batchline.sources.arrow import as_column
 from batchline.sources.csv.cells import cells
@@ -34,7 +35,7 @@ class Csv(InMemory):
         self, paths: Sequence[str], chosen: list[str] | None, delimiter: str | None
     ) -> None:
         tables, digests = {}, []
-        for path in paths:
+        for path in tracked(paths, "Reading tables"):
             with open_file(path) as file:
                 digests.append(digest(data := file.read()))
             tables[path] = cells(data, path, delimiter, chosen)
