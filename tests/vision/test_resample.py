@@ -42,7 +42,11 @@ def test_the_kernel_equals_its_numpy_twin(source, size, channels):
 def test_filters_match_pillow_on_noise_and_checkerboards(filter, tolerance, source, size, is_board):
     board = (np.indices(source).sum(axis=0) % 2 * 255).astype(np.uint8)
     image = np.stack([board] * 3, axis=2) if is_board else noise(*source)
-    expected = Image.fromarray(image).resize(size[::-1], Image.Resampling[filter.upper()])
+    expected, method = Image.fromarray(image), Image.Resampling[filter.upper()]
+    down, across = np.subtract(source, size)
+    if int(Image.__version__.split(".")[0]) < 13 and down > max(2 * across, 0):
+        expected = expected.resize((source[1], size[0]), method)  # as later Pillows would
+    expected = expected.resize(size[::-1], method)
     errors = applied(image, vision.Resize(size, filter=filter)) - np.asarray(expected, int)
     assert np.abs(errors).max() <= tolerance
 
