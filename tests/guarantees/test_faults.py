@@ -110,11 +110,10 @@ def test_a_loader_goes_on_rightly_after_ctrl_c_at_any_moment():
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         with bl.Loader(data, 3, workers=2, executor="threads", prefetch=4) as loader:
             loader.peek(), list(loader)
-            for _ in range(200):
+            for _ in range(400):
                 try:
                     signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-5, 3e-3))
-                    for _ in itertools.islice(loader.repeat(), 500):
-                        pass
+                    list(itertools.islice(loader.repeat(), 500))
                     signal.setitimer(signal.ITIMER_REAL, 0)
                 except KeyboardInterrupt:
                     pass

@@ -11,7 +11,7 @@ from typing import Any
 
 from batchline import task, workspace
 from batchline.buffers import Pool
-from batchline.executors.base import Executor
+from batchline.executors.base import Executor, Pending
 from batchline.task import Job, Outcome, Span
 
 _JOIN_SECONDS = 5.0  # workers stop at their next row; one stuck in a user's function is left behind
@@ -37,7 +37,7 @@ class Threads(Executor):
         for thread in self.threads:
             thread.start()
 
-    def submit(self, epoch: int, spans: Sequence[Span], workers: int) -> Future[Outcome]:
+    def submit(self, epoch: int, spans: Sequence[Span], workers: int) -> Pending:
         lent = workspace.Workspace(
             self._pool, self._cancelled, owns_process=False, threads=workers, recruit=self._post
         )
@@ -46,11 +46,13 @@ class Threads(Executor):
             workspace.checkpoint()
             return self._run(epoch, spans)
 
-        return self._post(lambda: lent.run(run))
+        reply = _Reply()
+        self._queue.put((reply.future, lambda: lent.run(run)))
+        return reply
 
     def abandon(self) -> None:
-        self._cancelled.set()
-        self._cancelled = threading.Event()
+        cancelled, self._cancelled = self._cancelled, threading.Event()
+        cancelled.set()  # last, as Ctrl-C in here can leave the event locked
 
     def close(self) -> None:
         self._cancelled.set()
@@ -70,6 +72,20 @@ class Threads(Executor):
         future: Future[Any] = Future()
         self._queue.put((future, function))
         return future
+
+
+class _Reply:
+    """Waits on a plain lock. Ctrl-C in a Future's own wait can block its worker for ever."""
+
+    def __init__(self) -> None:
+        self.future: Future[Outcome] = Future()
+        self._unfinished = unfinished = threading.Lock()
+        unfinished.acquire()
+        self.future.add_done_callback(lambda _: unfinished.release())
+
+    def result(self) -> Outcome:
+        with self._unfinished:
+            return self.future.result()
 
 
 def _serve(work: queue.SimpleQueue[_Work | None]) -> None:
