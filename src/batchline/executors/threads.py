@@ -29,6 +29,7 @@ class Threads(Executor):
         self._job = job
         self._pool = Pool()
         self._cancelled = threading.Event()
+        self._unfinished: set[object] = set()
         self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()  # safe in a finalizer
         self.threads = [
             threading.Thread(target=_serve, args=[self._queue], name="batchline", daemon=True)
@@ -43,10 +44,16 @@ class Threads(Executor):
         )
 
         def run() -> Outcome:
-            workspace.checkpoint()
-            return self._run(epoch, spans)
+            try:
+                workspace.checkpoint()
+                if len(self._unfinished) >= self.workers:  # nobody is free to help
+                    lent.threads = 1
+                return self._run(epoch, spans)
+            finally:
+                self._unfinished.discard(ticket)
 
-        reply = _Reply()
+        reply, ticket = _Reply(), object()
+        self._unfinished.add(ticket)
         self._queue.put((reply.future, lambda: lent.run(run)))
         return reply
 

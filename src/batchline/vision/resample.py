@@ -57,7 +57,7 @@ def resample(
     """
     planes, rows, columns, channels = shape
     low, high, scale = np.float32(levels[0]), np.float32(levels[1]), np.float32(levels[2])
-    tones, pixel = tone.ravel(), channels * TILE
+    fill, tones, pixel = np.float32(levels[3]), tone.ravel(), channels * TILE
     block = _scratch(TILE * LANES)
 
     for i in range(len(plans)):
@@ -69,19 +69,18 @@ def resample(
         is_rounded = low < high and kind != p.NEAREST and not (scale and kind == p.ALIASED)
         span = (lefts[-1] + x_weights.shape[1] - lefts[0]) * channels
         run = width * channels // planes
-        wide = _scratch((span + LANES) * TILE + LANES)  # [source column, channel, row of the band]
-        narrow = _scratch(
-            (run + LANES) * planes * TILE
-        )  # [output column, channel, row of the band]
+        # A band as [column, channel, row], before its columns are blended and after.
+        wide = _scratch((span + LANES) * TILE + LANES)
+        narrow = _scratch((run + LANES) * planes * TILE)
 
-        if height < rows or run < columns:
-            _fill(out, i, np.float32(levels[3]))
+        for plane in range(i * planes, (i + 1) * planes):
+            _fill(out, (plane * rows + height) * columns, (rows - height) * columns, fill)
 
         start = pictures[i, 0] + lefts[0] * channels
         is_copied = (
             plans[i, p.X, p.EXTENT] == plans[i, p.X, p.SCALED] and not plans[i, p.X, p.FLIPPED]
         )
-        if is_copied and planes == 1 and not scale:  # no column moves, so nothing need be turned
+        if is_copied and planes == 1 and run == columns and not scale:  # nothing need be turned
             for y in range(height):
                 tap = height - 1 - y if plans[i, p.Y, p.FLIPPED] else y
                 for j in range(0, run, LANES):
@@ -108,6 +107,8 @@ def resample(
 
             for plane in range(planes):
                 first = ((i * planes + plane) * rows + top) * columns
+                if run < columns:  # one memset beats 16 margins, and brings the band into cache
+                    _fill(out, first, band * columns, fill)
                 for j in range(0, run, LANES):
                     for k in range(0, min(LANES, run - j), TILE):
                         at = ((j + k) * planes + plane) * TILE
@@ -122,14 +123,12 @@ def resample(
 
 
 @helper
-def _fill(out: Array, row: int, value: Any) -> None:
-    """Fill a whole row of the batch: one memset is faster than writing only the margins."""
-    size = out.shape[1]
-    if value == 0:
-        clear(out, row * size, size)
+def _fill(out: Array, start: int, count: int, value: Any) -> None:
+    if count and value == 0:
+        clear(out, start, count)
     else:
-        for at in range(0, size, LANES):
-            store(out, row * size + at, splat(value), size - at)
+        for at in range(0, count, LANES):
+            store(out, start + at, splat(value), count - at)
 
 
 @helper
