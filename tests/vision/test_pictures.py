@@ -196,6 +196,24 @@ def test_a_header_that_claims_billions_of_pixels_is_refused():
         decoded([bytes(file)])[0]
 
 
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "PPM"])
+def test_one_variable_sets_the_limit_on_pixels(format, monkeypatch):
+    data = decoded([encoded(noise(32, 33), format)])
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert data[0]["image"].shape == (32, 33, 3)
+    assert Image.MAX_IMAGE_PIXELS == 10
+    monkeypatch.setenv("BATCHLINE_PIXEL_LIMIT", "1K")
+    with pytest.raises(bl.DataError, match=r"(?s)32 by 33.*1,024 pixels.*BATCHLINE_PIXEL_LIMIT"):
+        data[0]
+
+
+def test_a_limit_inside_a_pillow_plugin_is_named(monkeypatch):
+    data = decoded([encoded(noise(32, 33), "TIFF")])
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with pytest.raises(bl.DataError, match=r"(?s)too large.*MAX_IMAGE_PIXELS"):
+        data[0]
+
+
 def test_files_with_equal_headers_and_files_without_go_together():
     sizes = [(16, 16), (16, 16), (16, 24), (16, 16)]
     files = [encoded(noise(*size, seed=seed), "JPEG") for seed, size in enumerate(sizes)]

@@ -20,7 +20,7 @@ from batchline.sources.json_values import parsed, strict_parser, table_of
 from batchline.sources.sharded import Sharded
 from batchline.storage import compression
 from batchline.storage.cache_folder import Stored
-from batchline.storage.limits import RECORD_REMEDY, record_limit
+from batchline.storage.limits import RECORD
 from batchline.storage.patterns import Patterns, matching
 from batchline.storage.shard import Format, Index
 from batchline.storage.shards import Shards, open_shards
@@ -149,9 +149,8 @@ def _whole_lines(file: IO[bytes], position: int, size: int) -> tuple[bytes, Rows
         if len(ends := np.flatnonzero(is_end) + passed + 1):
             break
         passed += len(chunk)
-        if passed > record_limit() or not chunk:
-            cause = f"the line at byte {position:,} has no end within {passed:,} bytes"
-            raise DataError(cause, remedy=RECORD_REMEDY)
+        if passed > RECORD.value or not chunk:
+            raise RECORD.refusal(f"the line at byte {position:,} is over {passed:,} bytes long")
     if passed:
         file.seek(position)
         chunk = file.read(int(ends[-1]))

@@ -18,7 +18,7 @@ from batchline.sources.sharded import Sharded
 from batchline.storage.cache_folder import Stored
 from batchline.storage.compression import with_suffixes
 from batchline.storage.examples import KINDS, example_class
-from batchline.storage.limits import record_limit
+from batchline.storage.limits import RECORD
 from batchline.storage.patterns import Patterns, matching
 from batchline.storage.records import Records, payloads
 from batchline.storage.shard import Index
@@ -91,7 +91,7 @@ class _Surveyed(Records):
     name = "tfrecord-features-1"
 
     def scan(self, file: IO[bytes], size: int) -> Index:
-        index, limit = super().scan(file, size), record_limit()
+        index, limit = super().scan(file, size), RECORD.value
         seen: Counter[tuple[str, str, str]] = Counter()
         for row, (start, length) in enumerate(zip(index.starts, index.sizes.tolist(), strict=True)):
             if row in index.damage or length > limit:

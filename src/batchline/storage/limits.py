@@ -1,26 +1,42 @@
-"""Limits in bytes, which environment variables set so that workers inherit them."""
+"""Limits on input. Environment variables set them, so that workers inherit them."""
 
 from __future__ import annotations
 
+import functools
 import os
 import re
+from dataclasses import dataclass
 
-from batchline.errors import UsageError
+from batchline.errors import DataError, UsageError
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *([KMGT]?)(?:I?B)?")
-_RECORD_LIMIT = "BATCHLINE_RECORD_LIMIT"
-
-RECORD_REMEDY = f"If that size is right, raise {_RECORD_LIMIT}."
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?) *([KMGT]?)(?:I?B)?")
 
 
-def size_setting(variable: str) -> int | None:
-    if not (chosen := os.environ.get(variable)):
-        return None
-    if not (size := _SIZE.fullmatch(chosen.strip().upper())):
+@dataclass(frozen=True)
+class Limit:
+    variable: str
+    default: int
+    unit: str
+
+    @property
+    def value(self) -> int:
+        return setting(self.variable) or self.default
+
+    def refusal(self, finding: str, file: str | None = None) -> DataError:
+        cause = f"{finding}, and the limit is {self.value:,} {self.unit}"
+        return DataError(cause, file, remedy=f"If the data is right, raise {self.variable}.")
+
+
+PIXELS = Limit("BATCHLINE_PIXEL_LIMIT", 128 << 20, "pixels")
+RECORD = Limit("BATCHLINE_RECORD_LIMIT", 512 << 20, "bytes")
+
+
+def setting(variable: str) -> int | None:
+    return _amount(variable, chosen) if (chosen := os.environ.get(variable)) else None
+
+
+@functools.cache
+def _amount(variable: str, chosen: str) -> int:
+    if not (amount := _AMOUNT.fullmatch(chosen.strip().upper())):
         raise UsageError(f"{variable} must be a size such as 500M or 20G, not {chosen!r}.")
-    return int(float(size[1]) * 1024 ** ("", *"KMGT").index(size[2]))
-
-
-def record_limit() -> int:
-    """The most bytes in one record, line or member of an archive."""
-    return size_setting(_RECORD_LIMIT) or 512 << 20
+    return int(float(amount[1]) * 1024 ** ("", *"KMGT").index(amount[2]))

@@ -25,7 +25,7 @@ from batchline.progress import progress
 from batchline.rng import Rows
 from batchline.storage.access import stamp_of
 from batchline.storage.cache_folder import Stored
-from batchline.storage.limits import RECORD_REMEDY, record_limit
+from batchline.storage.limits import RECORD
 from batchline.storage.remote import is_url
 from batchline.storage.shard import Format, Shard
 
@@ -77,7 +77,6 @@ class Shards:
             for first, index in zip(self.first_rows.tolist(), indexes, strict=False)
             for row, cause in index["damage"].tolist()
         }
-        self._limit = record_limit()
         self.identity = digest([str(index["about"][0]) for index in indexes])
         self.fingerprint = digest([(shard.path, shard.stamp) for shard in shards])
 
@@ -113,9 +112,8 @@ class Shards:
     def read(self, pieces: Rows) -> tuple[NDArray[np.uint8], list[int]]:
         """The pieces end to end in a new buffer, and the bounds between them."""
         sizes = self._sizes[pieces]
-        if (largest := sizes.max()) > self._limit:
-            cause = f"it holds {largest:,} bytes, and the limit is {self._limit:,}"
-            raise DataError(cause, remedy=RECORD_REMEDY)
+        if (largest := sizes.max()) > RECORD.value:
+            raise RECORD.refusal(f"it holds {largest:,} bytes")
         bounds = np.zeros(len(pieces) + 1, np.int64)
         sizes.cumsum(out=bounds[1:])
         buffer = workspace.empty((int(bounds[-1]),), np.uint8)

@@ -17,7 +17,7 @@ from batchline import workspace
 from batchline.errors import UsageError, printable
 from batchline.progress import progress
 from batchline.storage.cache_folder import cache_folder, lock
-from batchline.storage.limits import size_setting
+from batchline.storage.limits import setting
 
 Write = Callable[[IO[bytes]], object]
 
@@ -70,7 +70,7 @@ def _mark_used(path: Path) -> bool:
 
 def _make(path: Path, write: Write, origin: str) -> None:
     partial = path.with_name(path.name + _PARTIAL)
-    limit = _first_use(path.parent, size_setting(_LIMIT))
+    limit = _first_use(path.parent, setting(_LIMIT))
     try:
         bar = progress(f"Unpacking {origin}", None, unit="bytes")
         with partial.open("wb") as file, workspace.stage("unpack"), bar as advance:

@@ -18,13 +18,13 @@ from batchline.columns import Array
 from batchline.errors import DataError
 from batchline.rng import Rows
 from batchline.storage.files import read_files
+from batchline.storage.limits import PIXELS
 from batchline.vision import jpeg, pillow
 
 EXTENSIONS = frozenset(
     {"apng", "bmp", "gif", "jfif", "jpe", "jpeg", "jpg", "mpo", "png", "tif", "tiff", "webp"}
     | {"avif", "heic", "heif", "jp2", "jxl", "pbm", "pgm", "pnm", "ppm"}  # as far as Pillow can
 )
-MAX_PIXELS = 1 << 27
 
 _SIGNATURES = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
@@ -99,9 +99,8 @@ class Encoded:
             height, width, components, orientation, _, _ = header
         else:
             height, width, orientation = pillow.header(bytes(self.data), self.path)
-        if height * width > MAX_PIXELS:
-            cause = f"the image is {height} by {width}, which is over {MAX_PIXELS:,} pixels"
-            raise DataError(cause, self.path)
+        if height * width > PIXELS.value:
+            raise PIXELS.refusal(f"the image is {height} by {width}", self.path)
         if jpeg.is_too_short(self.data, height * width):
             cause = f"{len(self.data):,} bytes cannot hold {height} by {width} pixels"
             raise DataError(f"the JPEG is cut or damaged ({cause})", self.path)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import io
+import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from batchline.columns import Array
 from batchline.errors import DataError
+from batchline.storage.limits import PIXELS
 from batchline.vision import png
 
 if TYPE_CHECKING:
@@ -66,17 +68,32 @@ def converted(image: Image, mode: str | None) -> Array:
 
 @contextmanager
 def _opened(data: bytes, path: str | None) -> Iterator[Image]:
+    from PIL.Image import DecompressionBombError, DecompressionBombWarning
+
+    try:
+        with _identified(data) as image:
+            yield image
+    except DataError as error:
+        raise DataError(error.cause, path, remedy=error.remedy) from error.__cause__
+    except (DecompressionBombError, DecompressionBombWarning) as error:
+        remedy = f"If the data is right, raise {PIXELS.variable} and PIL.Image.MAX_IMAGE_PIXELS."
+        raise DataError(f"the image is too large ({error})", path, remedy=remedy) from error
+    except Exception as error:  # Pillow's plugins raise many kinds
+        raise DataError(f"the image is cut or damaged ({error})", path) from error
+
+
+def _identified(data: bytes) -> Image:
+    """Like `Image.open`, but without its limit on pixels, since the caller applies ours."""
     import PIL.Image
 
     PIL.Image.init()
-    formats = [name for name in _FORMATS if name in PIL.Image.OPEN]
-    try:
-        with PIL.Image.open(io.BytesIO(data), formats=formats) as image:
-            yield image
-    except PIL.UnidentifiedImageError:
-        cause = f"not an image, or its header is damaged: it starts with {data[:12]!r}"
-        raise DataError(cause if data else "not an image: it is empty", path) from None
-    except DataError as error:
-        raise DataError(error.cause, path, remedy=error.remedy) from error.__cause__
-    except Exception as error:  # Pillow's plugins raise many kinds
-        raise DataError(f"the image is cut or damaged ({error})", path) from error
+    for name in filter(PIL.Image.OPEN.__contains__, _FORMATS):
+        plugin, accepts = PIL.Image.OPEN[name]
+        verdict = accepts is None or accepts(data[:16])
+        if isinstance(verdict, str):  # why this build of Pillow cannot read the format
+            raise DataError(verdict)
+        if verdict:
+            with suppress(SyntaxError, IndexError, TypeError, struct.error):  # "not my format"
+                return plugin(io.BytesIO(data), "")
+    cause = f"not an image, or its header is damaged: it starts with {data[:12]!r}"
+    raise DataError(cause if data else "not an image: it is empty")
