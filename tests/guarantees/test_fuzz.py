@@ -1,17 +1,24 @@
 """Damaged bytes give rows or a DataError: never a crash, a hang or a large allocation."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
 import random
+import re
+import shutil
 import struct
 import tarfile
 import tracemalloc
 import zlib
 from contextlib import contextmanager, suppress
 
+import lmdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from guarantees import shelf
 from guarantees.effort import SEED, scaled
@@ -129,6 +136,54 @@ def test_any_tar_header_under_a_right_checksum(format, tmp_path, dice):
     rows_in(tmp_path, "tar", contents, bl.read_webdataset)
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_any_tar_bytes(pack, tmp_path, dice):
+    members = [("a.txt", "é"), ("a.cls", "1"), ("b.json", "[1]"), ("c.txt", "x" * 600)]
+    whole = pack(write_tar(tmp_path / "whole", members).read_bytes()[:5200])
+    contents = [whole, *(damaged(dice, whole) for _ in range(scaled(20)))]
+    rows_in(tmp_path, "tar", contents, bl.read_webdataset)
+
+
+def test_any_tar_names_put_each_member_in_one_row_of_its_key(tmp_path, dice):
+    for number in range(scaled(30)):
+        parts = ["a", "a", "é", "/", "../", "./", ".", "_", " ", ".x", ".x", ".X", ".y"]
+        names = ["".join(dice.choices(parts, k=dice.randint(1, 4))) for _ in range(6)]
+        members = [(name, b"%d" % n) for n, name in enumerate(names)]
+        data = bl.read_webdataset(write_tar(tmp_path / f"{number}.tar", members))
+        found = []
+        for row in (rows := good_rows(data)):
+            key = row.pop("__key__")
+            for extension, value in row.items():
+                assert names[int(value)].lower() == f"{key}.{extension}".lower()
+                found.append(int(value))
+        assert len(found) == len(set(found))
+        plain = {n for n, name in enumerate(names) if re.fullmatch(r"([aé]+/)*[aé]+(\.\w+)+", name)}
+        assert plain <= set(found) or len(rows) < len(data)
+
+
+def zstd(data):
+    return pa.compress(data, "zstd", asbytes=True)
+
+
+@pytest.mark.parametrize("pack", [bytes, bz2.compress, lzma.compress, zstd])
+def test_any_lines_of_text(pack, tmp_path, dice):
+    whole = pack("\ufeffone\r\n\n \nzwölf\rlast".encode())
+    contents = [whole, *(damaged(dice, whole) for _ in range(scaled(15)))]
+    rows_in(tmp_path, "txt", contents, bl.read_lines)
+
+
+@pytest.mark.filterwarnings("ignore:Column .* is read as text")
+@pytest.mark.parametrize(
+    ("suffix", "pack"), [("csv", bytes), ("tsv", bytes), ("csv", gzip.compress)]
+)
+def test_any_csv(suffix, pack, tmp_path, dice):
+    text = 'id,x,text,ok\r\n1,2.5,"é, ""a""\nb",true\n\n-2,,plain,false\n3,1e9,NA,true'
+    text = text.replace("\nb", "").replace("é,", "").replace(",", "\t") if suffix == "tsv" else text
+    whole = pack(text.encode())
+    contents = [whole, *(damaged(dice, whole) for _ in range(scaled(20)))]
+    rows_in(tmp_path, suffix, contents, bl.read_csv)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_any_json_lines(encoding, tmp_path, dice):
     whole = '{"a": [1, 2.5], "b": {"c": "é"}}\r\n\n{"a": null}\n{"a": 1e9}'.encode(encoding)
@@ -175,25 +230,110 @@ def test_the_smallest_sound_jpegs_are_not_taken_for_damaged(mode):
     assert bl.from_arrays(image=[blank]).map(vision.Decode())[0]["image"].shape == (2000, 2000, 3)
 
 
-@pytest.mark.parametrize("write", [shelf.tar, shelf.tfrecord, shelf.lines])
-def test_a_damaged_index_changes_no_row(write, tmp_path, cache_folder, dice):
-    read = {shelf.tar: bl.read_webdataset, shelf.tfrecord: bl.read_tfrecord}.get(write)
+@pytest.mark.filterwarnings("ignore:::PIL")
+def test_any_png_chunks_under_right_checksums(tmp_path, dice):
+    whole, chunks, at = encoded(noise(9, 7), exif=Image.Exif().tobytes()), [], 8
+    while at < len(whole):
+        chunks.append(
+            whole[at + 4 : (at := at + 12 + int.from_bytes(whole[at : at + 4], "big")) - 4]
+        )
+
+    def png():
+        own = [dice.choice([c, c, damaged(dice, c)]) for c in chunks if dice.random() < 0.9]
+        sizes = [max(len(chunk) - 4, 0) for chunk in own]
+        parts = [
+            struct.pack(f">I{len(c)}sI", n, c, zlib.crc32(c))
+            for n, c in zip(sizes, own, strict=True)
+        ]
+        file = whole[:8] + b"".join(parts)
+        return dice.choice([file, file, damaged(dice, file)])
+
+    def read(path):
+        return bl.from_arrays(image=[path.read_bytes()]).map(vision.Decode(), vision.Resize((4, 4)))
+
+    rows_in(tmp_path, "png", [whole, *(png() for _ in range(scaled(60)))], read)
+
+
+def odd_ids(folder):
+    return bl.from_arrays(id=range(9)).filter(lambda row: row["id"] % 2, key="odd")
+
+
+INDEXES = {  # how to write some data, and how to read it with such an index
+    "tar-1": (shelf.tar, lambda folder: bl.read_webdataset(folder / "0.tar")),
+    "tfrecord-features-1": (shelf.tfrecord, lambda folder: bl.read_tfrecord(folder / "0.tfrecord")),
+    "lines-1": (shelf.lines, lambda folder: bl.read_lines(folder / "0.jsonl")),
+    "listing-1": (shelf.images, bl.read_images),
+    "lmdb-keys-1": (shelf.lmdb, bl.read_lmdb),
+    "filter-1": (shelf.arrays, odd_ids),
+}
+
+
+@pytest.mark.parametrize("format", INDEXES)
+def test_a_damaged_index_changes_no_row(format, tmp_path, cache_folder, dice, monkeypatch):
+    monkeypatch.setattr("batchline.storage.listing._REMEMBERED_FROM", 1)
+    write, read = INDEXES[format]
     write(tmp_path, [0, 1, 2], False)
-
-    def rows():
-        return checksum(list((read or bl.read_lines)(next(tmp_path.glob("0.*")))))
-
-    for old in list(cache_folder.rglob("*.npz")):
-        old.unlink()
-    expected = rows()
-    [index] = cache_folder.rglob("*.npz")
+    shutil.rmtree(cache_folder)
+    expected = checksum(list(read(tmp_path)))
+    [index] = cache_folder.glob(f"{format}/*.npz")
     whole = index.read_bytes()
     sizes = whole.index(b"PK\1\2") + 20  # of the first member, in the archive's directory
     huge = whole[:sizes] + b"\xff\xff\xff\x7f" * 2 + whole[sizes + 8 :]
     with small_allocations():
-        for contents in [huge, *(damaged(dice, whole) for _ in range(scaled(25)))]:
+        for contents in [huge, *(damaged(dice, whole) for _ in range(scaled(20)))]:
             index.write_bytes(contents)
-            assert rows() == expected
+            assert checksum(list(read(tmp_path))) == expected
+
+
+def test_any_lmdb_sizes(tmp_path, dice):
+    def read(path):
+        with lmdb.open(f"{path}.db") as database, database.begin(write=True) as writing:
+            writing.put(b"x_shape", path.read_bytes())
+            for row in range(3):
+                writing.put(b"x_%d_data" % row, bytes(24))
+        return bl.read_lmdb(f"{path}.db", {"x": dice.choice(["f4", "f4", bytes])})
+
+    contents = [b"3 2 3", *(damaged(dice, b"3 2 3") for _ in range(scaled(10)))]
+    rows_in(tmp_path, "sizes", contents, read)
+
+
+def test_a_damaged_unpacked_shard_of_records_changes_no_row(tmp_path, cache_folder, dice):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(some_records(tmp_path, 6)))
+    data = bl.read_tfrecord(tmp_path / "a.gz")
+    written = set(map(checksum, data))
+    [copy] = cache_folder.glob("unpacked-1/*")
+    whole = copy.read_bytes()
+    with small_allocations():
+        for _ in range(scaled(30)):
+            copy.write_bytes(contents := damaged(dice, whole))
+            found = set(map(checksum, good_rows(data)))
+            assert found <= written if len(contents) == len(whole) else found == written
+
+
+def test_any_unpacked_row_group(tmp_path, cache_folder, dice, monkeypatch):
+    monkeypatch.setattr("batchline.sources.parquet.reader.Reader._is_scattered", lambda *_: True)
+    columns = {
+        "numbers": [[1, None], None, [2, 3]],
+        "words": [[["é", None], []], [None], None],
+        "nulls": [[None], [], [None, None]],
+        "fields": [{"a": [True, None], "b": b"x"}, None, {"a": None, "b": b""}],
+        "pairs": pa.array([[("k", 1)], [], None], pa.map_(pa.string(), pa.int8())),
+        "points": pa.array([[[1, 2]], [], [[3, None]]], pa.list_(pa.list_(pa.float32(), 2))),
+    }
+    pq.write_table(pa.table(columns), path := tmp_path / "a.parquet", row_group_size=2)
+    bl.read_parquet(path)[0]
+    [pack] = cache_folder.glob("unpacked-1/*")
+    whole = pack.read_bytes()
+    with small_allocations():
+        for _ in range(scaled(60)):
+            contents = damaged(dice, whole)
+            pack.write_bytes(
+                dice.choice([contents, contents[: len(whole)] + whole[len(contents) :]])
+            )
+            with suppress(bl.DataError):
+                [rows] = bl.Loader(bl.read_parquet(path), 3, collate=list, workers=0)
+                assert len(rows) == 3
+                assert len(repr(rows)) < 100_000
 
 
 def test_a_damaged_cache_changes_no_row(tmp_path, dice):
