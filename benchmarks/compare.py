@@ -19,14 +19,6 @@ from statistics import median
 
 from measure import measure, stop_children
 
-os.environ.update(
-    NO_GCE_CHECK="true",
-    AWS_EC2_METADATA_DISABLED="true",
-    RAY_USAGE_STATS_ENABLED="0",
-    TF_CPP_MIN_LOG_LEVEL="3",
-    TOKENIZERS_PARALLELISM="false",
-)
-
 WORKLOADS = sorted(path.stem for path in Path(__file__).with_name("workloads").glob("[!_]*.py"))
 
 
