@@ -29,7 +29,7 @@ def test_importing_needs_nothing_but_numpy():
 def test_loading_a_jpeg_imports_no_framework(tmp_path):
     write_images(tmp_path, ["a.jpg"])
     packages = imported_by("list(bl.Loader(bl.read_images(sys.argv[1]), 1))", tmp_path)
-    assert "simplejpeg" in packages
+    assert "numba" in packages
     assert not packages & {"torch", "jax", "tensorflow", "keras", "paddle", "ray", "cv2"}
 
 

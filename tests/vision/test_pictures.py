@@ -8,7 +8,7 @@ from support import encoded, noise, write_images
 
 import batchline as bl
 from batchline import vision
-from batchline.vision import jpeg
+from batchline.vision import libjpeg
 
 
 def decoded(files, *ops, **options):
@@ -119,33 +119,68 @@ JPEG_KINDS = [
 ]
 
 
+def windows(height, width, count):
+    dice = np.random.default_rng(0)
+    for _ in range(count):
+        top, bottom = sorted(dice.choice(height + 1, 2, replace=False).tolist())
+        left, right = sorted(dice.choice(width + 1, 2, replace=False).tolist())
+        yield vision.Crop(top, left, bottom - top, right - left), np.s_[top:bottom, left:right]
+
+
 @pytest.mark.parametrize("options", JPEG_KINDS)
-def test_stopping_below_the_crop_changes_no_pixel(options):
-    file = encoded(noise(131, 40), "JPEG", **options)
+def test_decoding_only_a_window_changes_no_pixel(options):
+    file = encoded(noise(131, 99), "JPEG", **options)
     whole = np.asarray(opened(file))
-    for height in range(1, 132):
-        np.testing.assert_array_equal(
-            decoded([file], vision.Crop(0, 0, height, 40))[0]["image"], whole[:height]
-        )
+    for crop, window in windows(131, 99, 150):
+        np.testing.assert_array_equal(decoded([file], crop)[0]["image"], whole[window])
+
+
+def test_windows_of_real_jpegs_equal_pillow_s(real_data):
+    for path in sorted((real_data / "image_formats").rglob("*.jpg")):
+        if "invalid" not in path.parts and (image := opened(path.read_bytes())).width > 1:
+            whole = np.asarray(image.convert("RGB"))
+            for crop, window in windows(*whole.shape[:2], 3):
+                ours = decoded([path.read_bytes()], crop, exif=False)[0]["image"]
+                np.testing.assert_array_equal(ours, whole[window], str(path))
 
 
 @pytest.mark.parametrize("size", [None, 30, 150, 700])
+@pytest.mark.parametrize("filter", ["lanczos", "bilinear", "nearest"])
 @pytest.mark.parametrize("draft", [False, True])
-def test_a_crop_after_a_resize_stops_the_decoder_too(size, draft, monkeypatch):
-    heights, decode = [], jpeg._decoder()
+def test_a_crop_after_a_resize_needs_only_a_window_too(size, filter, draft, monkeypatch):
+    shares, decode = [], libjpeg.decode
 
-    def watched(data, *arguments, **options):
-        heights.append(jpeg.header(data).height)
-        return decode(data, *arguments, **options)
+    def watched(files, requests, out):
+        out.fill(len(shares) % 256)  # so that pixels outside the window would show
+        assert not (complaints := decode(files, requests, out))
+        [[_, _, height, width, _, top, left, bottom, right]] = requests
+        shares.append((bottom - top) * (right - left) / (height * width))
+        return complaints
 
-    monkeypatch.setattr(jpeg, "_decoder", lambda: watched)
-    resize = [vision.Resize((size, 10), filter="lanczos")] if size else []
-    data = decoded([encoded(noise(300, 40), "JPEG")], *resize, draft=draft)
+    monkeypatch.setattr(libjpeg, "decode", watched)
+    resize = [vision.Resize((size, size), filter=filter)] if size else []
+    data = decoded([encoded(noise(300, 320), "JPEG")], *resize, draft=draft)
     whole = data[0]["image"]
-    for height in range(1, len(whole), len(whole) // 29):
-        top = data.map(vision.Crop(0, 0, height, 10))[0]["image"]
-        np.testing.assert_array_equal(top, whole[:height, :10])
-    assert min(heights) < 100
+    for crop, window in windows(*whole.shape[:2], 30):
+        np.testing.assert_array_equal(data.map(crop)[0]["image"], whole[window])
+    assert min(shares) < 0.5
+
+
+def test_a_file_without_tables_does_not_borrow_its_neighbour_s():
+    file = encoded(noise(16, 16), "JPEG", optimize=True)
+    lacking = file.replace(b"\xff\xdb", b"\xff\xfe")  # the quantisation tables become comments
+    with pytest.raises(bl.DataError, match="row 1"):
+        decoded([file, lacking]).gather([0, 1])
+
+
+def test_pillow_decodes_where_it_does_not_export_libjpeg(monkeypatch):
+    files = [encoded(noise(40, 50, seed=seed), "JPEG") for seed in range(40)]
+    data = decoded(files, vision.RandomResizedCrop(16))
+    expected = data.gather(slice(None))["image"]
+    monkeypatch.setattr(libjpeg, "_library", lambda: None)
+    np.testing.assert_array_equal(data.gather(slice(None))["image"], expected)
+    with pytest.raises(bl.DataError, match="cut"):
+        decoded([files[0][:-200]])[0]
 
 
 @pytest.mark.parametrize("options", JPEG_KINDS)

@@ -36,8 +36,7 @@ _MODES = {  # channels and dtype
     "I;16": (1, "uint16"),
     "F": (1, "float32"),
 }
-# By mode and components, where libjpeg-turbo converts as Pillow would.
-_COLORSPACES = {("RGB", 1): "RGB", ("RGB", 3): "RGB", ("RGBA", 3): "RGBA", ("L", 1): "GRAY"}
+_LIBJPEG_CONVERTS = {("RGB", 1), ("RGB", 3), ("RGBA", 3), ("L", 1)}  # as Pillow does, by components
 _UPRIGHT = {  # for each EXIF orientation: whether to transpose, and then the steps along y and x
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -77,7 +76,7 @@ class Facts(NamedTuple):
     shape: tuple[int, int, int]  # [H, W, C] when upright
     turn: tuple[bool, int, int] | None
     jpeg: jpeg.Header | None
-    colors: str | None  # what to ask of libjpeg-turbo, or None if only Pillow can do it
+    is_for_libjpeg: bool  # else only Pillow can decode it
     is_draft: bool
 
 
@@ -96,7 +95,7 @@ class Encoded:
     def measured(self) -> Facts:
         decoding, components = self.decoding, 0
         if header := jpeg.header(self.data):
-            height, width, components, orientation, _, _ = header
+            height, width, components, orientation, _ = header
         else:
             height, width, orientation = pillow.header(bytes(self.data), self.path)
         if height * width > PIXELS.value:
@@ -104,36 +103,21 @@ class Encoded:
         if jpeg.is_too_short(self.data, height * width):
             cause = f"{len(self.data):,} bytes cannot hold {height} by {width} pixels"
             raise DataError(f"the JPEG is cut or damaged ({cause})", self.path)
-        colors = _COLORSPACES.get((decoding.mode, components))
+        is_for_libjpeg = (decoding.mode, components) in _LIBJPEG_CONVERTS
         turn = None if decoding.exif is False else _UPRIGHT.get(orientation)
         if turn and turn[0]:
             height, width = width, height
-        is_draft = decoding.draft and colors is not None and turn is None
-        return Facts((height, width, decoding.channels), turn, header, colors, is_draft)
-
-    def decode(self, out: Array, rows: int, shrink: int) -> None:
-        """Put at least the top `rows` rows at the start of `out`, reduced by a factor."""
-        _, turn, header, colors, _ = self.facts
-        if turn:
-            pixels = self.pixels()
-        elif (
-            header
-            and colors
-            and jpeg.decode(self.data, self.path, header, colors, out, rows, shrink)
-        ):
-            return
-        else:
-            pixels = self._with_pillow(self.decoding.mode, shrink)
-        np.ndarray(pixels.shape, out.dtype, out)[...] = pixels
+        is_draft = decoding.draft and is_for_libjpeg and turn is None
+        return Facts((height, width, decoding.channels), turn, header, is_for_libjpeg, is_draft)
 
     def pixels(self) -> Array:
         """[H, W, C], upright. It may be a read-only view."""
-        shape, _, header, colors, _ = self.facts
-        if header and colors:
-            out = np.empty((header.height, header.width, shape[2]), np.uint8)
-            if jpeg.decode(self.data, self.path, header, colors, out.ravel(), header.height, 1):
-                return self._upright(out)
-        return self._upright(self._with_pillow(self.decoding.mode, 1))
+        if not (self.facts.jpeg and self.facts.is_for_libjpeg):
+            return self._upright(self._with_pillow(self.decoding.mode, 1))
+        size = self.facts.jpeg[:2]
+        out = workspace.empty((*size, self.decoding.channels), np.uint8)
+        _decode_jpegs([self], np.array([[0, 1, *out.shape, 0, 0, *size]]), out.reshape(-1))
+        return self._upright(out)
 
     def ids(self) -> Array:
         """Like `pixels`, but the values as stored: a palette's ids, and not its colours."""
@@ -165,6 +149,41 @@ def load(pictures: Sequence[Picture]) -> None:
                 decoding = picture.decoding if facts.jpeg else None
                 header = bytes(picture.data[: facts.jpeg.length if facts.jpeg else 0])
             picture.facts, picture.shape = facts, facts.shape
+
+
+def decode(pictures: Sequence[Picture], requests: Rows, out: Array) -> None:
+    """Put at least a window of each loaded picture into the flat `out`, as `libjpeg.decode` does."""
+    jpegs = {
+        index: picture
+        for index, picture in enumerate(pictures)
+        if type(picture) is Encoded and picture.facts.is_for_libjpeg and not picture.facts.turn
+    }
+    if len(jpegs) < len(pictures):
+        for index, picture in enumerate(pictures):
+            if index not in jpegs:
+                pixels = picture.pixels() if isinstance(picture, Encoded) else picture
+                _put(pixels, requests[index], out)
+        requests = requests[list(jpegs)]
+    if jpegs:
+        _decode_jpegs(list(jpegs.values()), requests, out)
+
+
+def _decode_jpegs(pictures: list[Encoded], requests: Rows, out: Array) -> None:
+    from batchline.vision import libjpeg
+
+    for index, complaint in libjpeg.decode([p.data for p in pictures], requests, out).items():
+        picture, request = pictures[index], requests[index]
+        if jpeg.is_damage(complaint):
+            raise DataError(f"the JPEG is cut or damaged ({complaint})", picture.path)
+        _put(picture._with_pillow(picture.decoding.mode, int(request[1])), request, out)
+
+
+def _put(pixels: Array, request: Rows, out: Array) -> None:
+    start, _, height, width, channels, top, left, bottom, right = request.tolist()
+    if pixels.shape != (height, width, channels):
+        raise DataError(f"the image is damaged: it has {pixels.shape} pixels, unlike its header")
+    place = out[start : start + pixels.size].reshape(pixels.shape)
+    place[top:bottom, left:right] = pixels[top:bottom, left:right]
 
 
 def sizes_of(pictures: Sequence[Picture]) -> Rows:

@@ -56,13 +56,14 @@ def mirrored(plan: Rows, axis: int, where: Array) -> Rows:
     return new
 
 
-def bottoms(plan: Rows) -> Rows:
-    """How many source rows each plan needs, from the top."""
-    origin, extent, scaled, start, size, _, _, shrink = plan[:, Y].T
-    reach = 3  # of the widest filter, in source or output pixels, whichever are larger
-    return origin + np.minimum(
-        extent, (start + size + reach) * extent // scaled + (reach + 1) * shrink
-    )
+def windows(plan: Rows) -> Rows:
+    """The top, left, bottom and right of the pixels that each plan reads, once they are reduced."""
+    origin, extent, scaled, start, size, _, _, shrink = plan.transpose(2, 0, 1)
+    reach = 6  # the widest filter in source or output pixels; at an edge, all lies to one side
+    margin = (reach + 2) * shrink
+    first = np.maximum((start - reach) * extent // scaled - margin, 0)
+    last = np.minimum((start + size + reach) * extent // scaled + margin, extent)
+    return np.concatenate([(origin + first) // shrink, -(-(origin + last) // shrink)], axis=1)
 
 
 def overshoots(plan: Rows) -> Array:

@@ -13,7 +13,7 @@ from batchline import workspace
 from batchline.columns import Array, Dense
 from batchline.rng import Rows
 from batchline.vision import plan as p
-from batchline.vision.pictures import Encoded, Picture, sizes_of, staged_dtype
+from batchline.vision.pictures import Encoded, Picture, decode, sizes_of, staged_dtype
 
 _STAGING_BYTES = 1 << 20  # decoded pixels should still be in the core's cache for the kernel
 _KERNEL_DTYPES = {"B": np.uint8, "f": np.float32, "e": np.uint16}  # numba has no float16
@@ -59,20 +59,17 @@ def _render(pictures: Sequence[Picture], plan: Rows, format: Format, out: Array,
     counts = (sizes[:, 0] * sizes[:, 1] * format.channels).tolist()
     starts, bounds, capacity = _chunks(counts, _STAGING_BYTES // dtype.itemsize)
     staging = _staging(capacity, dtype)
-    places = np.stack([starts, sizes[:, 1]], axis=1)
-    bottoms = p.bottoms(plan).tolist()
-    jobs = list(zip(pictures, starts, bottoms, plan[:, p.Y, p.SHRINK].tolist(), strict=True))
+    requests = np.empty((len(plan), 9), np.int64)
+    requests[:, 0], requests[:, 1], requests[:, 2:4] = starts, plan[:, p.Y, p.SHRINK], sizes
+    requests[:, 4], requests[:, 5:] = format.channels, p.windows(plan)
+    places = np.stack([requests[:, 0], sizes[:, 1]], axis=1)
     resample = (_in_two_passes if p.overshoots(plan).any() else _in_one_pass)(format, out, fill)
 
     decoding, resampling = workspace.stage("decode"), workspace.stage("resample")
     for part in map(slice, bounds, bounds[1:]):
         workspace.checkpoint()
         with decoding:
-            for picture, start, bottom, shrink in jobs[part]:
-                if isinstance(picture, Encoded):
-                    picture.decode(staging[start:], bottom, shrink)
-                else:
-                    np.ndarray(picture.shape, dtype, staging[start:])[...] = picture
+            decode(pictures[part], requests[part], staging)
         with resampling:
             resample(staging, places[part], plan[part], part)
 

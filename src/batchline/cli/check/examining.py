@@ -150,14 +150,9 @@ def _decode(found: list[_Found]) -> None:
         pictures = [p for _, key, p in found if key == field and isinstance(p, Encoded)]
         try:
             load(pictures)
-            most = max((p.shape[0] * p.shape[1] * p.shape[2] for p in pictures), default=0)
-            scratch = workspace.empty((most,), np.uint8)
             for picture in pictures:
                 workspace.checkpoint()
-                if picture.facts.colors:  # libjpeg-turbo is faster into memory that it has used
-                    picture.decode(scratch, picture.shape[0], 1)
-                else:
-                    picture.pixels()
+                picture.pixels()
         except DataError as error:
             if error.file is None:
                 error.cause = f"field {field!r}: {error.cause}"

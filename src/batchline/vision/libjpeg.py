@@ -1,0 +1,202 @@
+"""The kernel that decodes JPEGs, with the libjpeg-turbo that Pillow has loaded.
+
+Python's bindings take the GIL for each image, and decode all of it. The C interface can decode a
+window, and a kernel can call it for many images at once.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from batchline.jit import helper, kernel
+
+Array = NDArray[Any]
+
+_FUNCTIONS = (
+    *("std_error", "CreateDecompress", "mem_src", "read_header", "has_multiple_scans"),
+    *("start_decompress", "crop_scanline", "skip_scanlines", "read_scanlines", "abort", "destroy"),
+)
+_INTERFACES = {"6.2": (62, 632), "7.0": (70, 640), "8.0": (80, 656)}  # libjpeg checks both numbers
+_LIBRARY = np.dtype([(name, np.int64) for name in ("version", "struct_size", *_FUNCTIONS)])
+
+_TABLES = 12  # four each for quantisation, and for the Huffman codes of DC and of AC
+_ERRORS, _JUMP, _WINDOW, _LINES, _MESSAGE = 1024, 1536, 2560, 2568, 2584
+_FIELDS = {
+    # A `jpeg_decompress_struct`, whose first fields are the same in every version,
+    "err": (np.int64, 0),
+    "out_color_space": (np.int32, 64),
+    "scale_denom": (np.int32, 72),
+    "output_width": (np.int32, 136),
+    "output_height": (np.int32, 140),
+    "output_components": (np.int32, 148),
+    "output_scanline": (np.int32, 168),
+    "tables": (f"{_TABLES}i8", 200),
+    # a `jpeg_error_mgr`,
+    "error_exit": (np.int64, _ERRORS),
+    "output_message": (np.int64, _ERRORS + 16),
+    "format_message": (np.int64, _ERRORS + 24),
+    # and after a `jmp_buf`, the arguments that are passed by address.
+    "left": (np.int32, _WINDOW),
+    "width": (np.int32, _WINDOW + 4),
+    "line": (np.int64, _LINES),
+    "next_line": (np.int64, _LINES + 8),
+    "message": ("S200", _MESSAGE),
+}
+_DECODER = np.dtype(_FIELDS)
+
+_COLOR_SPACES = (0, 1, 0, 2, 12)  # by channels: JCS_GRAYSCALE, JCS_RGB, JCS_EXT_RGBA
+_MARGIN = 8  # pixels; colour is upsampled from both sides, except at the edge of a window
+_FILES_PER_DECODER = 16  # a new one is slow to examine the CPU, and an old one piles up tables
+
+
+def decode(files: Sequence[bytes | memoryview], requests: Array, out: Array) -> dict[int, str]:
+    """Decode a window of each file into its place in the flat uint8 `out`.
+
+    Args:
+        requests: int64 [files, 9]: the start in `out`; the factor to reduce by; the whole reduced
+            image's height, width and channels; and the window's top, left, bottom and right.
+
+    Returns:
+        By index, libjpeg's first warning or error for each file that has one, which is then not
+        decoded. Where Pillow does not export libjpeg-turbo, as on Windows, that is every file.
+    """
+    if (library := _library()) is None:
+        return dict.fromkeys(range(len(files)), "")
+    joined = np.frombuffer(b"".join(files), np.uint8)
+    sizes = np.fromiter(map(len, files), np.int64, len(files))
+    complaints, first = {}, 0
+    while first < len(files):
+        decoder = np.zeros(1, _DECODER)
+        done = _decode_all(library, decoder, joined, sizes[first:], requests[first:], out)
+        if first + done < len(files):
+            complaints[first + done] = decoder["message"].item().decode()
+            joined = joined[sizes[first : first + done + 1].sum() :]
+        first += done + 1
+    return complaints
+
+
+@functools.cache
+def _library() -> Array | None:
+    from PIL import _imaging
+
+    loaded = ctypes.CDLL(_imaging.__file__)  # a lookup also searches the libraries that it links
+    functions = [getattr(loaded, f"jpeg_{name}", None) for name in _FUNCTIONS]
+    interface = _INTERFACES.get(getattr(_imaging, "jpeglib_version", ""))
+    if interface is None or None in functions or ctypes.sizeof(ctypes.c_void_p) != 8:
+        return None
+    addresses = [ctypes.c_void_p.from_buffer(function).value for function in functions if function]
+    return np.array([(*interface, *addresses)], _LIBRARY)
+
+
+@kernel
+def _decode_all(
+    library: Array, decoders: Array, joined: Array, sizes: Array, requests: Array, out: Array
+) -> int:
+    """Decode until a file fails, and return how many did not."""
+    jpeg, decoder, info = library[0], decoders[0], np.intp(decoders.ctypes.data)
+    done = start = 0
+    while done < len(sizes):
+        to, shrink, height, width, channels, top, left, bottom, right = requests[done]
+        end = start + sizes[done]
+        # Without its end marker a file may be cut, and only a whole decode can tell.
+        is_ended = sizes[done] > 2 and joined[end - 2] == 0xFF and joined[end - 1] == 0xD9
+        file = np.intp(joined.ctypes.data) + start, sizes[done]
+        image = np.intp(out.ctypes.data) + to, shrink, height, width, channels
+        window = (top, left, bottom, right) if is_ended else (0, 0, height, width)
+        fits = 0 <= to <= len(out) - height * width * channels
+        if not (fits and _decode(jpeg, decoder, info, file, image, window)):
+            break
+        done, start = done + 1, end
+        if done % _FILES_PER_DECODER == 0:
+            _call(jpeg.destroy, info)
+            decoder.err = 0
+    _call(jpeg.destroy, info)
+    return done
+
+
+@helper
+def _decode(jpeg: Any, decoder: Any, info: int, file: Any, image: Any, window: Any) -> bool:
+    """It takes addresses, since a jump would have an array's references counted down twice."""
+    out, shrink, height, width, channels = image
+    top, left, bottom, right = window
+    if _set_jump(info):
+        _call(decoder.format_message, info, info + _MESSAGE)
+        return False
+    if not decoder.err:
+        _call(jpeg.std_error, info + _ERRORS)
+        decoder.err = info + _ERRORS
+        decoder.error_exit = decoder.output_message = _jump_back()
+        _call(jpeg.CreateDecompress, info, jpeg.version, jpeg.struct_size)
+    for table in range(_TABLES):
+        decoder.tables[table] = 0  # or a file that lacks one would get the last file's
+    _call(jpeg.mem_src, info, file[0], file[1])
+    _call(jpeg.read_header, info, 1)
+    decoder.out_color_space, decoder.scale_denom = _COLOR_SPACES[channels], shrink
+    _call(jpeg.start_decompress, info)
+    if (decoder.output_height, decoder.output_width, decoder.output_components) != image[2:]:
+        return False
+
+    decoder.left = max(left - _MARGIN, 0)
+    decoder.width = min(right + _MARGIN, width) - decoder.left
+    if _call(jpeg.has_multiple_scans, info):  # these may be smoothed from blocks further off
+        decoder.left, decoder.width = 0, width
+    _call(jpeg.crop_scanline, info, info + _WINDOW, info + _WINDOW + 4)
+    _call(jpeg.skip_scanlines, info, top)
+    while decoder.output_scanline < min(bottom, height):
+        decoder.line = out + (decoder.output_scanline * width + decoder.left) * channels
+        decoder.next_line = decoder.line + width * channels
+        _call(jpeg.read_scanlines, info, info + _LINES, min(2, height - decoder.output_scanline))
+    _call(jpeg.abort, info)
+    return True
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call(context: Any, function: Any, *arguments: Any) -> Any:
+    """Call the C function at an address, with integers and addresses, for its `int`."""
+
+    def generate(context: Any, code: Any, signature: Any, values: Any) -> Any:
+        given = cgutils.unpack_tuple(code, values[1])
+        kind = ir.FunctionType(cgutils.int32_t, [value.type for value in given])
+        return code.call(code.inttoptr(values[0], kind.as_pointer()), given)
+
+    return types.intc(types.intp, types.StarArgTuple([types.intp] * len(arguments))), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _set_jump(context: Any, info: Any) -> Any:
+    """C's `setjmp`. libjpeg has no other way to go on after an error."""
+
+    def generate(context: Any, code: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(cgutils.int32_t, [cgutils.intp_t])
+        setjmp = cgutils.get_or_insert_function(code.module, kind, "_setjmp")
+        setjmp.attributes.add("returns_twice")
+        return code.call(setjmp, [code.add(values[0], cgutils.intp_t(_JUMP))])
+
+    return types.intc(types.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _jump_back(context: Any) -> Any:
+    """The address of a C function that takes a decoder, and returns from its `_set_jump` again."""
+
+    def generate(context: Any, code: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.intp_t, cgutils.int32_t])
+        longjmp = cgutils.get_or_insert_function(code.module, kind, "_longjmp")
+        handler = ir.Function(code.module, ir.FunctionType(kind.return_type, kind.args[:1]), "jump")
+        handler.linkage = "internal"
+        body = ir.IRBuilder(handler.append_basic_block())
+        body.call(longjmp, [body.add(handler.args[0], cgutils.intp_t(_JUMP)), cgutils.int32_t(1)])
+        body.unreachable()
+        return code.ptrtoint(handler, cgutils.intp_t)
+
+    return types.intp(), generate
