@@ -152,10 +152,10 @@ def test_a_crop_after_a_resize_needs_only_a_window_too(size, filter, draft, monk
 
     def watched(files, requests, out):
         out.fill(len(shares) % 256)  # so that pixels outside the window would show
-        assert not (complaints := decode(files, requests, out))
+        assert decode(files, requests, out) == {}
         [[_, _, height, width, _, top, left, bottom, right]] = requests
         shares.append((bottom - top) * (right - left) / (height * width))
-        return complaints
+        return {}
 
     monkeypatch.setattr(libjpeg, "decode", watched)
     resize = [vision.Resize((size, size), filter=filter)] if size else []

@@ -31,7 +31,7 @@ _LIBRARY = np.dtype([(name, np.int64) for name in ("version", "struct_size", *_F
 
 _TABLES = 12  # four each for quantisation, and for the Huffman codes of DC and of AC
 _ERRORS, _JUMP, _WINDOW, _LINES, _MESSAGE = 1024, 1536, 2560, 2568, 2584
-_FIELDS = {
+_FIELDS: Any = {
     # A `jpeg_decompress_struct`, whose first fields are the same in every version,
     "err": (np.int64, 0),
     "out_color_space": (np.int32, 64),
@@ -125,7 +125,7 @@ def _decode_all(
 
 
 @helper
-def _decode(jpeg: Any, decoder: Any, info: int, file: Any, image: Any, window: Any) -> bool:
+def _decode(jpeg: Any, decoder: Any, info: Any, file: Any, image: Any, window: Any) -> bool:
     """It takes addresses, since a jump would have an array's references counted down twice."""
     out, shrink, height, width, channels = image
     top, left, bottom, right = window

@@ -152,7 +152,7 @@ def load(pictures: Sequence[Picture]) -> None:
 
 
 def decode(pictures: Sequence[Picture], requests: Rows, out: Array) -> None:
-    """Put at least a window of each loaded picture into the flat `out`, as `libjpeg.decode` does."""
+    """Put at least a window of each loaded picture in the flat `out`, as `libjpeg.decode` does."""
     jpegs = {
         index: picture
         for index, picture in enumerate(pictures)
