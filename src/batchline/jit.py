@@ -2,31 +2,85 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import inspect
 import os
+import pickle
+import re
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import cgutils
+from numba.core import cgutils, serialize
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_IMPORT = re.compile(r"^from (batchline[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It runs without the GIL and is cached on disk."""
+    compiled = numba.njit(**_OPTIONS)(function)
     # Without a home folder, numba would make one named "~" in the working folder.
-    has_place = os.path.expanduser("~") != "~" or "NUMBA_CACHE_DIR" in os.environ
-    try:
-        return cast(F, numba.njit(cache=has_place, **_OPTIONS)(function))
-    except RuntimeError:  # nowhere to write: compile in each process
-        return cast(F, numba.njit(**_OPTIONS)(function))
+    if os.path.expanduser("~") != "~" or "NUMBA_CACHE_DIR" in os.environ:
+        with suppress(RuntimeError):  # nowhere to write: compile in each process
+            compiled.enable_caching()
+            compiled._cache._cache_file = _Stored(function, compiled.stats.cache_path)
+    return cast(F, compiled)
 
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call."""
     return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+class _Stored:
+    """A kernel's machine code, in a file for each signature and CPU, named by all that decides it.
+
+    numba's own files are numbered in an index, so processes that compile at once can get each
+    other's code. And they outlive any change outside the kernel's own module, as in an upgrade.
+    """
+
+    def __init__(self, function: Callable[..., Any], folder: str) -> None:
+        self._name, self._folder = function.__name__, folder
+        self._sources = _sources(function.__module__)  # now: the files may change during a run
+
+    def load(self, key: Any) -> Any:
+        with suppress(OSError):
+            stored = self._path(key).read_bytes()
+            checksum, data = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if checksum == hashlib.sha256(data).digest():  # else it is damaged, or being written
+                return pickle.loads(data)
+        return None
+
+    def save(self, key: Any, code: Any) -> None:
+        data = serialize.dumps(code)
+        with suppress(OSError):
+            self._path(key).write_bytes(hashlib.sha256(data).digest() + data)
+
+    def _path(self, key: Any) -> Path:
+        facts = key, sys.version, numba.__version__, self._sources
+        digest = hashlib.sha256(repr(facts).encode()).hexdigest()
+        return Path(self._folder, f"{self._name}-{digest[:24]}.nbc")
+
+
+@functools.cache
+def _sources(name: str) -> str:
+    """A digest of a module, and of those of ours that it imports."""
+    source = inspect.getsource(sys.modules[name])
+    imported = {
+        f"{parent}.{child}" if hasattr(sys.modules[parent], "__path__") else parent
+        for parent, children in _IMPORT.findall(source)
+        for child in re.findall(r"\w+", children)
+    }
+    parts = [source, *map(_sources, sorted(imported & sys.modules.keys()))]
+    return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
 @numba.extending.intrinsic  # type: ignore[untyped-decorator]

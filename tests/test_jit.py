@@ -1,0 +1,44 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+import batchline as bl
+
+KERNEL = """
+from batchline.jit import kernel
+from batchline.step import STEP
+
+@kernel
+def stepped(x):
+    return x + STEP
+"""
+CALL = """
+    from batchline.stepping import stepped
+    print(stepped(1), stepped(0.5), sum(stepped.stats.cache_hits.values()))
+"""
+
+
+@pytest.fixture
+def install(tmp_path):
+    """A copy of the package, with a kernel that takes a number from another module."""
+    folder = tmp_path / "batchline"
+    shutil.copytree(Path(bl.__file__).parent, folder, ignore=lambda *_: ["__pycache__"])
+    (folder / "stepping.py").write_text(KERNEL)
+    (folder / "step.py").write_text("STEP = 1")
+    return folder
+
+
+def test_stored_kernels_are_used_unless_they_are_damaged_or_their_sources_have_changed(install):
+    def results_and_hits():
+        variables = {"PYTHONPATH": str(install.parent), "NUMBA_CACHE_DIR": str(install / "kernels")}
+        return run_python(CALL, env=os.environ | variables).split()
+
+    assert results_and_hits() == ["2", "1.5", "0"]
+    damaged, _ = install.rglob("*.nbc")
+    damaged.write_bytes(damaged.read_bytes()[:-100] + bytes(100))
+    assert results_and_hits() == ["2", "1.5", "1"]
+    (install / "step.py").write_text("STEP = 10")
+    assert results_and_hits() == ["11", "10.5", "0"]
