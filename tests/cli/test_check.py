@@ -232,7 +232,12 @@ def test_json_lines_and_text(check):
 def test_csv(check, tmp_path):
     Path("a.csv").write_text("path,label\na.jpg,1\nb.jpg,1\na.jpg,1\n")
     Path("b.csv").write_text("path,label\nc.jpg,1\nd.jpg,1,extra\n")
-    assert check(tmp_path) == {"bad_files": ["b.csv"], "duplicates": [[("a.csv", 0), ("a.csv", 2)]]}
+    Path("c.csv").write_text('path,label\n"e.jpg,1\n')
+    assert check(tmp_path) == {
+        "bad_files": ["c.csv"],
+        "bad_rows": [("b.csv", 1)],
+        "duplicates": [[("a.csv", 0), ("a.csv", 2)]],
+    }
 
 
 def test_npy(check, tmp_path):

@@ -120,6 +120,21 @@ def test_a_space_after_each_comma_is_no_part_of_the_text(tmp_path):
     assert read(tmp_path, "label,text\n1, a\n")[0] == {"label": 1, "text": " a"}
 
 
+@given(st.lists(st.sampled_from(["{},x", '{},"x\n\ny"', "{}", "{},x,y", "", " ", ",", ",,"])))
+def test_a_row_of_too_few_or_too_many_fields_is_a_bad_row_and_harms_no_other(tmp_path, lines):
+    lines = ["n,text", *lines, *["{},x"] * (len(lines) + 1)]
+    content = "\n".join(line.format(number) for number, line in enumerate(lines))
+    rows = [row for row in csv.reader(io.StringIO(content)) if "".join(row).strip()][1:] * 2
+    read(tmp_path, content, "a.csv")
+    read(tmp_path, content, "b.csv")
+    loader = bl.Loader(bl.read_csv(tmp_path), 3, max_errors=len(rows), workers=0)
+    found = [[str(n), text] for batch in loader for n, text in zip(*batch.values(), strict=True)]
+    assert found == [row for row in rows if len(row) == 2]
+    bad = [number % (len(rows) // 2) for number, row in enumerate(rows) if len(row) != 2]
+    assert [error.row for error in loader.report().errors] == bad
+    assert all("fields, but the first line names 2" in e.cause for e in loader.report().errors)
+
+
 def test_types_and_places_hold_across_files(tmp_path):
     read(tmp_path, "id,n\n1,1\n", "a.csv")
     read(tmp_path, "n,id\n2,02\n,03\n", "b.csv")
@@ -135,7 +150,7 @@ def test_types_and_places_hold_across_files(tmp_path):
     ("content", "message"),
     [
         ("", "no header"),
-        ("a,b\n1,2\n3\n", "row 1: '3' has 1 fields, but the first line names 2"),
+        ("a,b\n1,2\n3\n4\n", "row 1: '3' has 1 fields, but the first line names 2"),
         ("My title\na,b\n1,2\n", "Put the header first"),
         ("My title,,\na,b,c\n1,2,3\n", "Put the header first"),
         ('a,b\n1,2\n3,"x\n4,y\n', "row 1: a quote is opened and never closed"),

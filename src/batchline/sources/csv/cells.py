@@ -6,26 +6,43 @@ import codecs
 import functools
 import io
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from batchline.errors import DataError
+from batchline.rng import Rows
+from batchline.sources.arrow import to_numpy
 from batchline.storage.compression import unpacker, with_suffixes
 
 _USUAL_DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 64 << 20  # pyarrow refuses a row that is longer
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEADER_BYTES = 1 << 18
+_KEPT_LETTERS = 1000  # of a bad row
 _LEADING_BLANKS = re.compile(rb"\A\s*[\r\n]")
 _HEADER_FIRST = "Put the header first, and quote the values that hold the delimiter."
 _END = "batchline: the end"  # a last line, which an unclosed quote would swallow
 
 
-def cells(data: bytes, path: str, delimiter: str | None, chosen: list[str] | None) -> pa.Table:
-    """A file's columns as text, without the rows and the unnamed columns that are all blank."""
+class _Misfit(NamedTuple):
+    """A row with another number of fields than the first."""
+
+    number: int  # from 0, among all rows
+    fields: int
+    text: str
+
+
+def cells(
+    data: bytes, path: str, delimiter: str | None, chosen: list[str] | None
+) -> tuple[pa.Table, dict[int, str]]:
+    """A file's good rows as text, and what is wrong with each other row, by its number.
+
+    Rows and unnamed columns that are all blank are left out.
+    """
     is_tsv = path.lower().partition("?")[0].endswith(tuple(with_suffixes(".tsv")))
     options = {
         "delimiter": delimiter or ("\t" if is_tsv else ","),
@@ -34,11 +51,11 @@ def cells(data: bytes, path: str, delimiter: str | None, chosen: list[str] | Non
     }
     data = _LEADING_BLANKS.sub(b"", _as_utf8(data, path), count=1)
     try:
-        table, misfits = _parsed(data + f"\n{_END}\n".encode(), options)
+        table, numbers, misfits = _parsed(data + f"\n{_END}\n".encode(), options)
     except pa.ArrowInvalid as error:
         raise DataError(f"it cannot be parsed ({error})", path) from error
     table, is_closed = _without_end(table, misfits)
-    table = _without_blank_rows(table)
+    table, numbers = _without_blank_rows(table, numbers[: len(table)])
     if not len(table):
         raise DataError("it has no header line", path, remedy="Name the columns on the first line.")
     header, table = [column[0].as_py() for column in table.columns], table[1:]
@@ -51,22 +68,22 @@ def cells(data: bytes, path: str, delimiter: str | None, chosen: list[str] | Non
         _refuse_other_delimiter(max(names), lines, options["delimiter"], path)
     if not is_closed:
         remedy = 'Close it. Within quotes, write a quote as "".'
-        row = max(len(table) - 1, 0) if not misfits else misfits[-1].number - 2
+        row = max(len(table) + len(misfits) - 1, 0)
         raise DataError("a quote is opened and never closed", path, row, remedy=remedy)
-    for row in misfits[:1]:
-        raise DataError(
-            f"{row.text!r:.60} has {row.actual_columns} fields, but the first line names "
-            f"{row.expected_columns} ({', '.join(names):.60})",
-            path,
-            row.number - 2,
-            remedy=_HEADER_FIRST,
-        )
+    expected = f"the first line names {len(names)} ({', '.join(names):.60})"
+    good_before = numbers[1:].searchsorted([row.number for row in misfits]).tolist()
+    damage = {
+        good + bad: f"{row.text!r:.60} has {row.fields} fields, but {expected}"
+        for bad, (good, row) in enumerate(zip(good_before, misfits, strict=True))
+    }
+    if len(damage) > len(table):  # then it is the header that does not fit
+        raise DataError(damage[min(damage)], path, min(damage), remedy=_HEADER_FIRST)
     kept = [i for i, name in enumerate(names) if name or not pc.all(_is_blank(table[i])).as_py()]
     if unnamed := [index for index in kept if index and not names[index]]:
         cause = f"the first line, {','.join(names)!r:.60}, has no name for column {unnamed[0] + 1}"
         raise DataError(cause, path, remedy=_HEADER_FIRST)
     # pandas leaves the first name out for its index.
-    return table.select(kept).rename_columns([names[i] or "unnamed" for i in kept])
+    return table.select(kept).rename_columns([names[i] or "unnamed" for i in kept]), damage
 
 
 def _as_utf8(data: bytes, path: str) -> bytes:
@@ -81,13 +98,14 @@ def _as_utf8(data: bytes, path: str) -> bytes:
         raise DataError("the text is not UTF-8", path, byte=error.start, remedy=remedy) from None
 
 
-def _parsed(data: bytes, options: dict[str, Any]) -> tuple[pa.Table, list[Any]]:
-    """The rows as wide as the first, itself included, and the first and last two of the others."""
-    misfits: list[Any] = []
+def _parsed(data: bytes, options: dict[str, Any]) -> tuple[pa.Table, Rows, list[_Misfit]]:
+    """The rows as wide as the first, itself included; their numbers; the others, unless blank."""
+    skipped, misfits = [], []
 
     def note(row: Any) -> str:
+        skipped.append(row.number - 1)
         if row.text.strip(f"{options['delimiter']} \t"):
-            misfits[1:] = [*misfits[1:][-1:], row]
+            misfits.append(_Misfit(row.number - 1, row.actual_columns, row.text[:_KEPT_LETTERS]))
         return "skip"
 
     # pyarrow would guess each type from the first block, and lose the zeros of ids.
@@ -101,10 +119,10 @@ def _parsed(data: bytes, options: dict[str, Any]) -> tuple[pa.Table, list[Any]]:
         pyarrow.csv.ParseOptions(**options, invalid_row_handler=note),
         pyarrow.csv.ConvertOptions(column_types=as_text),
     )
-    return table, misfits
+    return table, np.delete(np.arange(len(table) + len(skipped)), skipped), misfits
 
 
-def _without_end(table: pa.Table, misfits: list[Any]) -> tuple[pa.Table, bool]:
+def _without_end(table: pa.Table, misfits: list[_Misfit]) -> tuple[pa.Table, bool]:
     if misfits and misfits[-1].text == _END:
         misfits.pop()
         return table, True
@@ -116,11 +134,11 @@ def _is_blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.match_substring_regex(column, r"^\s*$")
 
 
-def _without_blank_rows(table: pa.Table) -> pa.Table:
-    is_blank = _is_blank(table[0])
-    if not pc.any(is_blank).as_py():
-        return table
-    return table.filter(pc.invert(functools.reduce(pc.and_, map(_is_blank, table.columns))))
+def _without_blank_rows(table: pa.Table, numbers: Rows) -> tuple[pa.Table, Rows]:
+    if not pc.any(_is_blank(table[0])).as_py():
+        return table, numbers
+    is_kept = pc.invert(functools.reduce(pc.and_, map(_is_blank, table.columns)))
+    return table.filter(is_kept), numbers[to_numpy(is_kept.combine_chunks())]
 
 
 def _refuse_other_delimiter(header: str, lines: list[str], delimiter: Any, path: str) -> None:

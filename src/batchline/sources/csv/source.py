@@ -11,14 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from batchline.digest import digest
-from batchline.errors import Place
+from batchline.errors import DataError, Place
 from batchline.progress import tracked
+from batchline.rng import Draws, Rows
 from batchline.sources.arrays import InMemory
 from batchline.sources.arrow import as_column
 from batchline.sources.csv.cells import cells
 from batchline.sources.headers import common_columns
 from batchline.storage.access import open_file
+from batchline.table import Table
 
+_MEND = "Quote the values that hold the delimiter, or pass max_errors= to skip the row."
 _MISSING = r"^(|NA|N/A|n/a|#N/A|NULL|null|None)$"
 # What a number would not give back is text: a leading zero, or a plus before a whole number.
 _WHOLE = r"-?(0|[1-9]\d*)"
@@ -31,20 +34,36 @@ _TYPES = (
 
 
 class Csv(InMemory):
+    """The good rows are in memory. A bad one has a number too, and raises when it is read."""
+
     def __init__(
         self, paths: Sequence[str], chosen: list[str] | None, delimiter: str | None
     ) -> None:
-        tables, digests = {}, []
+        tables, digests, starts = {}, [], [0]
+        self._damage: dict[int, str] = {}
         for path in tracked(paths, "Reading tables"):
             with open_file(path) as file:
                 digests.append(digest(data := file.read()))
-            tables[path] = cells(data, path, delimiter, chosen)
+            tables[path], damage = cells(data, path, delimiter, chosen)
+            self._damage.update({starts[-1] + row: cause for row, cause in damage.items()})
+            starts.append(starts[-1] + len(tables[path]) + len(damage))
         names = common_columns({path: t.column_names for path, t in tables.items()}, chosen)
         whole = pa.concat_tables(table.select(names) for table in tables.values())
         super().__init__({name: as_column(_typed(name, whole[name])) for name in names})
         self._paths = paths
-        self._starts = np.cumsum([0, *map(len, tables.values())])
+        self._starts = np.array(starts)
+        self._bad_rows = np.array(list(self._damage), np.int64)
         self._contents = digest(digests, delimiter)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, rows: Rows, draws: Draws) -> Table:
+        if self._damage:
+            for row in self._damage.keys() & rows.tolist():
+                raise DataError(self._damage[row], *self.locate(row), remedy=_MEND)
+            rows = rows - self._bad_rows.searchsorted(rows)
+        return super().read(rows, draws)
 
     def locate(self, row: int) -> Place:
         file = int(self._starts.searchsorted(row, "right")) - 1
