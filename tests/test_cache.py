@@ -185,6 +185,39 @@ def test_changes_to_files_ops_and_hidden_inputs_are_never_served_stale(tmp_path)
     check(9)
 
 
+class Labelled:
+    def __init__(self, paths, labels, log):
+        self.log = log
+        self.samples = list(zip(paths, labels, strict=True))
+        self.unused = np.random.default_rng()  # as a fixed albumentations transform has
+
+    def __len__(self):
+        return len(self.samples)
+
+    def __getitem__(self, row):
+        path, label = self.samples[row]
+        if self.log:
+            self.log.write_text(self.log.read_text() + ".")
+        return pathlib.Path(path).read_text(), label
+
+
+@pytest.mark.parametrize("keeps_a_log", [False, True])
+def test_a_change_to_any_row_of_a_dataset_object_is_noticed(tmp_path, keeps_a_log):
+    def stores_after_a_check():
+        data = bl.from_dataset(Labelled(map(str, paths), labels, keeps_a_log and log))
+        assert list(data.cache(tmp_path / "cache")) == list(data)
+        return len(os.listdir(tmp_path / "cache"))
+
+    paths, labels = [tmp_path / f"{row}.txt" for row in range(100)], [0] * 100
+    for path in [log := tmp_path / "log.txt", *paths]:
+        path.write_text("old")
+    assert stores_after_a_check() == stores_after_a_check() == 1
+    labels[1] = 1
+    assert stores_after_a_check() == 2
+    paths[2].write_text("newer")
+    assert stores_after_a_check() == 3
+
+
 class SometimesFlipped:
     def __len__(self):
         return 50

@@ -13,6 +13,7 @@ import functools
 import hashlib
 import itertools
 import os
+import random
 import site
 import sys
 import sysconfig
@@ -36,12 +37,20 @@ def digest(*values: Any) -> str:
     return _Data().hash(values).hex()
 
 
-def code_digest(*values: Any) -> str:
+def code_digest(*values: Any, with_files: bool = False) -> str:
     """Hash values by content, and functions and classes by their code and all that it refers to.
 
-    An installed library's globals count by its version. What code reads from files is not seen.
+    An installed library's globals count by its version. What code reads from files is not seen,
+    except that `with_files` counts the size and time of each file whose path is among the values.
     """
-    return _Code().hash(values).hex()
+    return (_CodeAndFiles if with_files else _Code)().hash(values).hex()
+
+
+def is_generator(value: Any) -> bool:
+    """Whether this is a random generator that can be seeded: Python's, NumPy's or torch's."""
+    torch = getattr(sys.modules.get("torch"), "Generator", random.Random)
+    kinds = random.Random, np.random.RandomState, np.random.Generator, torch
+    return issubclass(type(value), kinds) and not issubclass(type(value), random.SystemRandom)
 
 
 def sampled_rows(length: int, most: int = 256) -> list[int]:
@@ -119,22 +128,36 @@ class _Code(_Data):
 
     def _parts(self, value: Any) -> Any:
         if isinstance(value, FunctionType):
-            return [value.__code__, value.__defaults__, value.__kwdefaults__, _inputs(value)]
+            return [value.__code__, value.__defaults__, value.__kwdefaults__, inputs_of(value)]
         if isinstance(value, CodeType):
             return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, ModuleType):
-            return [value.__name__, _version(value.__name__)]
+            return [value.__name__, library_of(value.__name__)]
         if isinstance(value, type):
-            return [value.__qualname__, _version(value.__module__) or _members(value)]
+            return [value.__qualname__, library_of(value.__module__) or _members(value)]
         if isinstance(value, property):
             return [value.fget]
-        if _version(type(value).__module__) and "__wrapped__" in dir(value):
+        if library_of(type(value).__module__) and "__wrapped__" in dir(value):
             return [value.__wrapped__]  # what a cache or a compiler adds is not behaviour
         if type(value) in (list, tuple, dict):
             return super()._parts(value)
+        if is_generator(value):  # often seeded from the clock, and no stored row may depend on it
+            return []
         return [type(value), *super()._parts(value)]
+
+
+class _CodeAndFiles(_Code):
+    """Also takes each string for the path of a file, if there is one."""
+
+    def hash(self, value: Any, depth: int = 0) -> bytes:
+        total = super().hash(value, depth)
+        for item in value if type(value) in (list, tuple) else [value]:
+            if type(item) is str and "." in item[-12:] and os.path.isfile(item):
+                status = os.stat(item)
+                total += super().hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        return total
 
 
 def _tensor_parts(tensor: Any) -> list[Any]:
@@ -167,10 +190,10 @@ def _members(kind: type[Any]) -> list[Any]:
     return [kind.__bases__, members]
 
 
-def _inputs(function: FunctionType) -> list[Any]:
+def inputs_of(function: FunctionType) -> list[Any]:
     """The variables that a function reads from outside itself, and from users' modules."""
     code = function.__code__
-    version = _version(function.__globals__.get("__name__"))
+    version = library_of(function.__globals__.get("__name__"))
     scope = {} if version else dict(function.__globals__)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -180,7 +203,7 @@ def _inputs(function: FunctionType) -> list[Any]:
     inputs: list[Any] = [version]
     for name, *attributes in _reads(code):
         value = scope.get(name)
-        while attributes and isinstance(value, ModuleType) and not _version(value.__name__):
+        while attributes and isinstance(value, ModuleType) and not library_of(value.__name__):
             value = getattr(value, attributes.pop(0), None)
         inputs.append(value)
     return inputs
@@ -206,7 +229,7 @@ def _package(module: Any) -> str:
     return str(module).partition(".")[0]
 
 
-def _version(module: Any) -> str | None:
+def library_of(module: Any) -> str | None:
     """The version of the installed library that a module belongs to. None for the user's own."""
     name = _package(module)
     found = vars(sys.modules.get(name, ModuleType(name)))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import random
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +14,7 @@ from batchline.cache.values import Types
 from batchline.digest import digest, sampled_rows
 from batchline.errors import UsageError
 from batchline.nodes import Derived, Node
+from batchline.ops.generators import global_generators
 from batchline.rng import Draws, Rows, derive
 from batchline.table import Table, merge
 
@@ -95,5 +94,4 @@ class Cache(Derived):
 
 def _global_generators() -> str:
     """A digest that changes with every draw from `random`, NumPy or torch."""
-    torch = getattr(sys.modules.get("torch"), "default_generator", None)
-    return digest(random.getstate(), np.random.get_state(), torch and torch.get_state().numpy())
+    return digest([generator.state() for generator in global_generators()])

@@ -7,6 +7,7 @@ import io
 import marshal
 import os
 import pickle
+import secrets
 import sys
 import traceback
 import weakref
@@ -19,6 +20,7 @@ import cloudpickle
 import numpy as np
 
 from batchline.executors.base import Untransferable, WorkerTraceback
+from batchline.ops.generators import held_by
 from batchline.task import Job
 
 Parts = Sequence[Any]  # buffers: a pickle, and then the memory of each array in it
@@ -52,6 +54,8 @@ def load_job(parts: Parts) -> Job:
     for module, name, value in settings:
         __import__(module)
         setattr(sys.modules[module], name, value)
+    for generator in held_by(job):  # or the copy in every worker would make the same draws
+        generator.seed(secrets.randbits(64))
     _received_classes.update({kind: key for key, kind in classes.items()})
     return job
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import random
-import sys
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext, suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ import numpy as np
 from batchline import workspace
 from batchline.collation import with_tuples
 from batchline.dataset import Dataset
-from batchline.digest import digest, sampled_rows
+from batchline.digest import code_digest, digest, sampled_rows
 from batchline.errors import UsageError
 from batchline.nodes import Node
+from batchline.ops.generators import Generator, global_generators, held_by, torchs_default
 from batchline.rng import Draws, Rows
 from batchline.table import Table
 from batchline.tree import DROP
@@ -26,9 +27,9 @@ _COMPARED_ROWS = 8
 def from_dataset(obj: Any) -> Dataset:
     """Rows from `obj[i]`: dicts, tuples, nested or bare. A row that is None is dropped.
 
-    The object may use the global generators of `random`, NumPy and torch: they are seeded for each
-    row, except under `executor="threads"`, where threads would share them. Where it has
-    `__getitems__`, that is used for as long as it draws nothing and agrees with `obj[i]`.
+    The object may draw from generators of `random`, NumPy and torch, global or its own: they are
+    seeded for each row, except under `executor="threads"`, where threads would share them. Where it
+    has `__getitems__`, that is used for as long as it draws nothing and agrees with `obj[i]`.
     """
     if isinstance(obj, Dataset):
         return obj
@@ -55,22 +56,33 @@ class Indexable(Node):
         self._source: Any = list(source) if type(source) is list else source
         self._length = len(source)
         self._reads_together, self._is_compared = _can_read_together(source), False
+        first = self._source[0] if self._length and not self.is_foreign else None
+        self._order = tuple(first) if type(first) is dict else ()  # other rows may list theirs anew
         classes = getattr(source, "classes", None)
         self.classes = tuple(classes) if isinstance(classes, list | tuple) else None
 
     def __len__(self) -> int:
         return self._length
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Another process imports generators of its own, and its copy may make new ones.
+        return {name: value for name, value in vars(self).items() if name != "_held"}
+
+    @cached_property
+    def _held(self) -> list[Generator]:
+        return held_by(self._source)
+
     def read(self, rows: Rows, draws: Draws) -> Table:
         is_seeded = self.is_foreign and workspace.current().owns_process
-        with _GlobalGenerators(draws) if is_seeded else nullcontext() as generators:
+        with _Seeding(self._held, draws) if is_seeded else nullcontext() as generators:
             values = self._together(rows.tolist(), generators) or [
                 self._row(row, slot, generators) for slot, row in enumerate(rows.tolist())
             ]
         slots = [slot for slot, v in enumerate(values) if v is not None and v is not DROP]
-        return Table.from_rows(with_tuples([values[s] for s in slots]), np.array(slots, np.int64))
+        table = Table.from_rows(with_tuples([values[s] for s in slots]), np.array(slots, np.int64))
+        return table.ordered(self._order) if self._order else table
 
-    def _row(self, row: int, slot: int, generators: _GlobalGenerators | None) -> Any:
+    def _row(self, row: int, slot: int, generators: _Seeding | None) -> Any:
         workspace.checkpoint()
         if generators is None:
             return self._source[row]
@@ -79,7 +91,7 @@ class Indexable(Node):
         # The object may import torch only now, too late for it to be seeded.
         return self._row(row, slot, generators) if generators.found_torch() else value
 
-    def _together(self, rows: list[int], generators: _GlobalGenerators | None) -> list[Any] | None:
+    def _together(self, rows: list[int], generators: _Seeding | None) -> list[Any] | None:
         """The rows at once: from `__getitems__`, while that gives just what `obj[i]` would."""
         if not self.is_foreign:
             return [self._source[row] for row in rows]
@@ -101,17 +113,39 @@ class Indexable(Node):
 
     def identity(self) -> str:
         # Reading a foreign object could be slow or random, and a resume promises to read nothing.
-        rows = [] if self.is_foreign else sampled_rows(len(self))
-        return digest(type(self._source), len(self), [self._source[row] for row in rows])
+        if self.is_foreign:
+            telling: list[Any] = [list(self.classes)] if self.classes else []
+            for outer, inner in itertools.pairwise(_layers(self._source)):
+                telling.append([type(inner), vars(outer).get("indices")])
+        else:
+            telling = [self._source[row] for row in sampled_rows(len(self))]
+        return digest(type(self._source), len(self), telling)
 
     def fingerprint(self) -> str:
         if not self.is_foreign:
             return digest(self._source)
-        samples = []
+        # What reading changes, such as a counter or a log, is no input and never matches again.
+        samples, held = self._unchanged_by_reading(lambda: [self._source])
+        if not held:
+            attributes = getattr(self._source, "__dict__", {}).values
+            samples, held = self._unchanged_by_reading(lambda: [type(self._source), *attributes()])
+        return digest(self.identity(), samples, held)
+
+    def _unchanged_by_reading(self, parts: Callable[[], list[Any]]) -> tuple[list[Any], list[str]]:
+        """Some rows, and the digests of those parts that are the same after they are read."""
+        before, samples = {code_digest(part, with_files=True) for part in parts()}, []
         for row in np.array(sampled_rows(len(self), most=16), np.int64)[:, None]:
             with suppress(Exception):  # a bad row is reported when its turn comes
                 samples += self.read(row, Draws(0, row)).rows()
-        return digest(self.identity(), samples)
+        after = (code_digest(part, with_files=True) for part in parts())
+        return samples, [each for each in after if each in before]
+
+
+def _layers(source: Any) -> Iterator[Any]:
+    """An object, and those that it wraps in the way of torch's Subset."""
+    while source is not None:
+        yield source
+        source = getattr(source, "__dict__", {}).get("dataset")
 
 
 def _can_read_together(source: Any) -> bool:
@@ -120,52 +154,43 @@ def _can_read_together(source: Any) -> bool:
     A Hugging Face dataset with a format or a transform does: it may pad to the longest row, or turn
     all of a column's integers into floats for the sake of one None.
     """
-    inner = source
-    while inner is not None:
+    for inner in _layers(source):
         if isinstance(format := getattr(inner, "format", None), dict) and format.get("type"):
             return False
-        inner = getattr(inner, "__dict__", {}).get("dataset")  # as in torch's Subset
     return callable(getattr(type(source), "__getitems__", None))
 
 
-class _GlobalGenerators:
-    """Those of `random`, NumPy and torch: seeded for each row, and then put back as they were."""
+class _Seeding:
+    """Seeds the global generators and an object's own for each row, and then puts them back."""
 
-    def __init__(self, draws: Draws) -> None:
-        self._seeds: list[int] = draws.fork("globals").bits().tolist()
-        self._torch: Any = None
+    def __init__(self, held: list[Generator], draws: Draws) -> None:
+        self._global_seeds: list[int] = draws.fork("globals").bits().tolist()
+        self._has_torch, shared = bool(torchs_default()), global_generators()
+        self._seeds = [self._global_seeds] * len(shared)
+        self._seeds += draws.fork("held").bits(len(held)).T.tolist() if held else []
+        self._saved = [(generator, generator.state()) for generator in [*shared, *held]]
 
-    def __enter__(self) -> _GlobalGenerators:
-        self._python_state, self._numpy_state = random.getstate(), np.random.get_state(False)
-        self.found_torch()
+    def __enter__(self) -> _Seeding:
         return self
 
     def __exit__(self, *_: object) -> None:
-        random.setstate(self._python_state)
-        np.random.set_state(self._numpy_state)
-        if self._torch:
-            self._torch.set_state(self._torch_state)
+        for generator, state in self._saved:
+            generator.restore(state)
 
     def found_torch(self) -> bool:
         """Whether torch has been imported since the last call."""
-        if self._torch:
+        if self._has_torch or not torchs_default():
             return False
-        self._torch = getattr(sys.modules.get("torch"), "default_generator", None)
-        self._torch_state = self._torch and self._torch.get_state()
-        return self._torch is not None
+        self._has_torch, torch = True, global_generators()[-1]
+        self._saved.append((torch, torch.state()))
+        self._seeds.append(self._global_seeds)
+        return True
 
     def seed(self, slot: int) -> None:
-        # All three are Mersenne Twisters, so equal seeds would give them equal draws.
-        bits = self._seeds[slot]
-        random.seed(bits)
-        np.random.seed(bits >> 32)
-        if self._torch:
-            self._torch.manual_seed(bits & 0xFFFFFFFF)
+        for (generator, _), seeds in zip(self._saved, self._seeds, strict=True):
+            generator.seed(seeds[slot])
 
     def were_used(self) -> bool:
-        return (
-            self.found_torch()
-            or random.getstate() != self._python_state
-            or digest(np.random.get_state(False)) != digest(self._numpy_state)
-            or (self._torch is not None and not self._torch.get_state().equal(self._torch_state))
+        return self.found_torch() or any(
+            digest(generator.state()) != digest(state) for generator, state in self._saved
         )

@@ -1,0 +1,129 @@
+"""The random generators that users' code draws from: the global ones, and those that it holds."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchline.digest import inputs_of, is_generator, library_of
+
+_MOST_ITEMS = 256  # of one list or dict; a longer one holds rows, and not transforms
+_MOST_OBJECTS = 50_000
+_LEAVES = (str, bytes, int, float, type(None), np.ndarray, np.generic, ModuleType)
+
+
+class Generator(NamedTuple):
+    """Any library's generator."""
+
+    state: Callable[[], Any]
+    restore: Callable[[Any], Any]
+    seed: Callable[[int], Any]  # takes 64 random bits
+
+
+def global_generators() -> list[Generator]:
+    """Those of `random`, of NumPy and, once it is imported, of torch."""
+    torch = torchs_default()
+    return [_python(random), _legacy(np.random), *([_torch(torch)] if torch else [])]
+
+
+def torchs_default() -> Any:
+    return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
+def held_by(root: Any) -> list[Generator]:
+    """The generators among an object's attributes, at any depth, and the variables of its code.
+
+    Copies of an object give theirs in the same order.
+    """
+    # Libraries hold the global ones as their default. Holding an object keeps its id its own.
+    methods: Any = random.seed, np.random.rand
+    seen = {id(each): each for each in [torchs_default(), *(m.__self__ for m in methods)]}
+    found, unvisited = [], deque([root])
+    while unvisited and len(seen) < _MOST_OBJECTS:
+        value = unvisited.popleft()
+        if id(value) in seen or issubclass(type(value), _LEAVES):
+            continue
+        seen[id(value)] = value
+        if is_generator(value):
+            found.append(_wrapped(value))
+        else:
+            unvisited += _parts(value)
+    return found
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    """What an object refers to. None of its own code runs, so nothing is opened or loaded."""
+    kind: Any = type(value)
+    if kind is FunctionType:
+        return [value.__defaults__, value.__kwdefaults__, *inputs_of(value)]
+    if kind is BuiltinMethodType:
+        return [value.__self__]
+    if issubclass(kind, type):
+        is_users = not library_of(value.__module__)
+        return [*value.__bases__, *(m for m in _members(value) if is_users or is_generator(m))]
+    parts: list[Any] = [kind]
+    for base, items in (dict, dict.values), (list, list.__iter__), (tuple, tuple.__iter__):
+        if issubclass(kind, base):
+            parts += itertools.islice(items(value), _MOST_ITEMS)
+    for slot in _slots(kind):
+        with suppress(AttributeError):
+            parts.append(slot.__get__(value))
+    with suppress(AttributeError):
+        parts += object.__getattribute__(value, "__dict__").values()
+    return parts
+
+
+def _members(kind: type[Any]) -> list[Any]:
+    """By name, since a class that is pickled by value comes back in another order."""
+    return [vars(kind)[name] for name in sorted(vars(kind), key=str)]
+
+
+@functools.lru_cache(maxsize=256)
+def _slots(kind: type[Any]) -> list[Any]:
+    """They also hold what a method, a property or a partial is made of."""
+    return [m for base in kind.__mro__ for m in _members(base) if type(m) is MemberDescriptorType]
+
+
+def _wrapped(generator: Any) -> Generator:
+    if isinstance(generator, random.Random):
+        return _python(generator)
+    if isinstance(generator, np.random.RandomState):
+        return _legacy(generator)
+    return _numpy(generator) if isinstance(generator, np.random.Generator) else _torch(generator)
+
+
+# These three are Mersenne Twisters, so equal seeds would give them equal draws.
+def _python(generator: Any) -> Generator:
+    return Generator(generator.getstate, generator.setstate, generator.seed)
+
+
+def _legacy(generator: Any) -> Generator:
+    def seed(bits: int) -> None:
+        generator.seed(bits >> 32)
+
+    return Generator(lambda: generator.get_state(False), generator.set_state, seed)
+
+
+def _torch(generator: Any) -> Generator:
+    def seed(bits: int) -> None:
+        generator.manual_seed(bits & 0xFFFFFFFF)
+
+    return Generator(generator.get_state, generator.set_state, seed)
+
+
+def _numpy(generator: np.random.Generator) -> Generator:
+    source: Any = generator.bit_generator
+
+    def restore(state: Any) -> None:
+        source.state = state
+
+    return Generator(lambda: source.state, restore, lambda bits: restore(type(source)(bits).state))
