@@ -3,8 +3,10 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from sharding import write_numbered
 from support import run_python, write_images
 
 import batchline as bl
+from batchline.storage.partial import partial_folder
 
 TESTS = Path(__file__).parents[1]
 SUM_OF_LINES = """
@@ -42,7 +45,27 @@ def test_a_kill_while_an_index_is_written_leaves_none(lines, cache_folder):
     assert list(cache_folder.glob("lines-1/.partial-*"))
     assert not list(cache_folder.glob("lines-1/[!.]*"))
     assert reads_every_line(lines)
-    assert list(cache_folder.glob("lines-1/[!.]*"))
+    assert [path.suffix for path in cache_folder.glob("lines-1/*")] == [".npz"]
+
+
+def test_a_write_removes_only_the_partial_folders_that_are_surely_abandoned(tmp_path):
+    def left(name, host=None, hours=0):
+        (folder := tmp_path / f".partial-{name}").mkdir()
+        (folder / "data").touch()
+        if host:
+            (folder / ".batchline-host").write_text(host)
+        for path in folder, *folder.iterdir():
+            os.utime(path, (time.time() - 3600 * hours,) * 2)
+        return folder
+
+    with partial_folder(tmp_path) as in_use:
+        kept = {in_use, left("not ours", hours=99), left("elsewhere", "another host", hours=23)}
+        left("killed", socket.gethostname())
+        left("killed elsewhere", "another host", hours=25)
+        run_python(
+            "import batchline as bl; bl.write_tfrecord('a', bl.from_arrays(x=[1]))", cwd=tmp_path
+        )
+        assert set(tmp_path.glob(".partial-*")) == kept
 
 
 def test_a_full_disk_costs_no_row_though_neither_index_nor_kernel_can_be_kept(lines, cache_folder):

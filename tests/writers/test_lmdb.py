@@ -131,3 +131,4 @@ bl.write_lmdb(sys.argv[1], bl.from_arrays(x=np.arange(2000)).map(stall))
     with pytest.raises(bl.DataError, match="interrupted"):
         bl.read_lmdb(partial, {"x": "int64"})
     assert bl.write_lmdb(tmp_path / "db", bl.from_arrays(x=[1])) == {"x": "int64"}
+    assert os.listdir(tmp_path) == ["db"]

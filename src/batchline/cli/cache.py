@@ -21,7 +21,7 @@ from batchline.errors import UsageError
 from batchline.storage.cache_folder import cache_folder
 
 _KEY = "[0-9a-f]{32}"
-_STORED = rf"(\.partial-\w+/)?{_KEY}\.npz"
+_STORED = rf"(\.partial-\w+/)?{_KEY}\.npz|\.partial-\w+/\.batchline-(lock|host)"
 _KINDS = [  # a folder's name in any version of its format, its files' names, and what they hold
     (r"(tfrecord|tfrecord-features|tar|lines|lmdb-keys)-\d+", _STORED, "indexes"),
     (r"listing-\d+", _STORED, "image listings"),

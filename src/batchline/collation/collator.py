@@ -13,6 +13,7 @@ from batchline.collation.padding import Pad
 from batchline.collation.values import Mismatch, as_arrays, require_alike, with_tuples
 from batchline.columns import Array, Arrays, Column, Objects
 from batchline.errors import DataError, UnknownKey, UsageError
+from batchline.storage.limits import NESTING, too_deep
 from batchline.table import Table
 from batchline.tree import ABSENT, BARE, DROP, Key
 
@@ -120,6 +121,8 @@ class Collator:
             values = column.items.tolist() if isinstance(column, Objects) else column.values()
             kinds = set(map(type, values))
             if _structure(values, kinds, is_padded=pad is not None) is not None:
+                if len(path) >= NESTING.value:
+                    raise too_deep()
                 nested = Table.from_rows(values, slots)
                 return self._batches(nested, [0, len(values)], path)[0], {}
             if values[0] is ABSENT:  # only rows of other batches have it

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ def dump(cursor: Cursor, run: Run) -> dict[str, Any]:
 
 def load(state: Any, run: Run, strict: bool) -> Cursor:
     if not isinstance(state, Mapping):
-        raise UsageError(f"A state is the dict from Loader.state_dict(), not {state!r:.60}.")
+        raise UsageError(f"A state is the dict from Loader.state_dict(), not {_shown(state)}.")
     if "version" in state and _count(state, "version") > VERSION:
         raise UsageError(f"This state has version {state['version']}. Upgrade batchline for it.")
     if missing := [key for key in ("version", *Cursor._fields, *Run._fields) if key not in state]:
@@ -42,7 +43,7 @@ def load(state: Any, run: Run, strict: bool) -> Cursor:
     rows = _count(state, "rows")
     epoch, position = _count(state, "epoch"), _count(state, "position", most=rows)
     differences = [
-        f"its {key} is {state[key]!r} and this loader's is {ours!r}"
+        f"its {key} is {_shown(state[key])} and this loader's is {ours!r}"
         for key, ours in run._asdict().items()
         if not isinstance(state[key], str | Integral) or state[key] != ours
     ]
@@ -54,11 +55,16 @@ def load(state: Any, run: Run, strict: bool) -> Cursor:
     return Cursor(epoch, run.rows if position == rows > 0 else min(position, run.rows))
 
 
+def _shown(value: Any) -> str:
+    """A repr that is short, however large or deep the value."""
+    return repr(value[:60]) if isinstance(value, str) else reprlib.repr(value)
+
+
 def _count(state: Mapping[str, Any], key: str, most: int = 2**63 - 1) -> int:
     value = state[key]
     if isinstance(value, bool) or not isinstance(value, Integral) or not 0 <= int(value) <= most:
         raise UsageError(
-            f"This state is damaged: its {key} is {value!r:.60}, not an integer from 0 to {most}. "
-            "Resume from an earlier checkpoint."
+            f"This state is damaged: its {key} is {_shown(value)}, not an integer from 0 to "
+            f"{most}. Resume from an earlier checkpoint."
         )
     return int(value)

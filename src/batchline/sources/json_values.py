@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ import numpy as np
 
 from batchline.columns import Objects
 from batchline.rng import Rows
+from batchline.storage.limits import require_shallow, too_deep
 from batchline.table import Table
 
 
@@ -36,7 +38,21 @@ def strict_parser() -> Any:
 
 def parsed(data: bytes | memoryview) -> Any:
     """What `json.loads` gives. It is left only NaN, byte-order marks and the like, and errors."""
-    with suppress(ValueError, RecursionError):
+    try:
+        [value] = shallow([_any_json(data)])
+    except RecursionError:
+        raise too_deep() from None
+    return value
+
+
+def shallow(values: list[Any]) -> list[Any]:
+    """The parsed values, unless one is nested past the limit."""
+    require_shallow(values, gc.get_referents)  # which lists what lists and dicts hold, at C's speed
+    return values
+
+
+def _any_json(data: bytes | memoryview) -> Any:
+    with suppress(ValueError):
         return strict_parser()(data)
     return json.loads(str(data, "utf-8-sig"))
 

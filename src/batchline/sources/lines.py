@@ -16,7 +16,7 @@ from batchline.columns import Objects
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError, printable
 from batchline.rng import Draws, Rows
-from batchline.sources.json_values import parsed, strict_parser, table_of
+from batchline.sources.json_values import parsed, shallow, strict_parser, table_of
 from batchline.sources.sharded import Sharded
 from batchline.storage import compression
 from batchline.storage.cache_folder import Stored
@@ -73,12 +73,14 @@ class LineFiles(Sharded):
         if self._is_json:
             with suppress(ValueError, RecursionError):  # the loop below is slower, and tells why
                 if set(map(type, values := list(map(strict_parser(), lines())))) == {dict}:
-                    return table_of(values)
+                    return table_of(shallow(values))
         parse, values = _json_object if self._is_json else _text, []
         try:
             for line in lines():
                 values.append(parse(line))
-        except (ValueError, RecursionError) as error:
+        except UsageError:
+            raise
+        except ValueError as error:
             raise self._bad_line(int(rows[len(values)]), error) from error
         return table_of(values) if self._is_json else Table.of({"text": Objects.of(values)})
 
@@ -86,6 +88,8 @@ class LineFiles(Sharded):
         place = self.shards.locate(row)
         blanks = self._blanks[self.shards.shard_of(row)].searchsorted(place.row, "right")
         line = f"line {place.row + 1 + blanks}"
+        if isinstance(error, DataError):
+            return DataError(f"{line}: {error.cause}", *place, remedy=error.remedy)
         if isinstance(error, UnicodeDecodeError):
             cause = f"{line} is not UTF-8: it holds the byte {error.object[error.start]:#x}"
             return DataError(cause, *place, remedy="Save the file as UTF-8.")
@@ -141,13 +145,15 @@ def _whole_lines(file: IO[bytes], position: int, size: int) -> tuple[bytes, Rows
     while True:
         file.seek(position + passed)
         chunk = file.read(min(_CHUNK, size - position - passed))
-        data = np.frombuffer(chunk, np.uint8)
-        is_end = data == _LF
-        if b"\r" in chunk:
-            is_end |= (data == _CR) & ~np.append(is_end[1:], file.read(1) == b"\n")
-        is_end[-1:] |= position + passed + len(chunk) == size
-        if len(ends := np.flatnonzero(is_end) + passed + 1):
-            break
+        is_last, has_cr = position + passed + len(chunk) == size, b"\r" in chunk
+        if is_last or has_cr or b"\n" in chunk:
+            data = np.frombuffer(chunk, np.uint8)
+            is_end = data == _LF
+            if has_cr:
+                is_end |= (data == _CR) & ~np.append(is_end[1:], file.read(1) == b"\n")
+            is_end[-1:] |= is_last
+            if len(ends := np.flatnonzero(is_end) + passed + 1):
+                break
         passed += len(chunk)
         if passed > RECORD.value or not chunk:
             raise RECORD.refusal(f"the line at byte {position:,} is over {passed:,} bytes long")

@@ -18,9 +18,10 @@ from batchline.errors import DataError, Place
 from batchline.nodes import Node
 from batchline.progress import tracked
 from batchline.rng import Draws, Rows
-from batchline.storage.access import open_file, stamp_if_there
+from batchline.storage.access import open_file, stamp_if_there, stamp_of
 from batchline.storage.files import read_files
 from batchline.storage.folders import Names
+from batchline.storage.limits import require_usual_record
 from batchline.storage.patterns import Patterns, matching
 from batchline.storage.remote import is_url
 from batchline.table import Table
@@ -84,6 +85,9 @@ def parsed(data: bytes | memoryview, path: str | None) -> Array:
     if dtype.hasobject:
         remedy = "Save numbers or fixed-width text instead."
         raise DataError("it holds pickled objects, which are never loaded", path, remedy=remedy)
+    # An array without bytes may still claim any shape, which padding or a loop would act on.
+    if (claimed := math.prod(filter(None, shape)) * (dtype.itemsize or 1)) > len(data):
+        require_usual_record(claimed, path)
     if (size := math.prod(shape) * dtype.itemsize) > len(data) - start:
         raise DataError(f"it is cut short, at {len(data) - start} of {size} bytes of data", path)
     array: Array = np.ndarray(shape, dtype, data, start, order="F" if is_fortran else "C")
@@ -98,5 +102,6 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 
 
 def _fetched(path: str) -> bytes:
-    with open_file(path) as file:
+    require_usual_record((stamp := stamp_of(path)).size, path)
+    with open_file(path, stamp) as file:
         return file.read()

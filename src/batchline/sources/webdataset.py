@@ -10,7 +10,7 @@ import numpy as np
 
 from batchline.columns import Column, Objects, interleave
 from batchline.dataset import Dataset
-from batchline.errors import DataError
+from batchline.errors import DataError, UsageError
 from batchline.rng import Draws, Rows
 from batchline.sources import json_values, npy
 from batchline.sources.sharded import Sharded
@@ -90,6 +90,11 @@ class WebDataset(Sharded):
                 return json_values.Fresh.of(
                     [parse(members[i]) if i in members else ABSENT for i in range(rows)]
                 )
+            except UsageError:
+                raise
+            except DataError as error:
+                cause = f"its {extension} member cannot be parsed: {error.cause}"
+                raise DataError(cause, remedy=error.remedy) from error
             except ValueError as error:
                 raise DataError(f"its {extension} member cannot be parsed: {error}") from error
         images = Images.of([Encoded(self._decoding, None, data) for data in members.values()])

@@ -5,15 +5,16 @@ from __future__ import annotations
 import io
 import json
 import os
-import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from batchline.storage.partial import replacing
 
 Stored = Mapping[str, NDArray[Any]]
 
@@ -70,14 +71,3 @@ def lock(entry: Path, timeout: float = -1) -> AbstractContextManager[Any]:
 
     # Lock files cannot be removed safely, so entries share a few thousand of them.
     return FileLock(cache_folder() / "locks" / entry.parent.name / entry.name[:3], timeout)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file that appears at `path` whole, or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-        partial = Path(folder, path.name)
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from batchline import checks
+from batchline.storage.limits import require_usual_ratio
 
 Unpack = Callable[[IO[bytes]], Iterator[bytes]]  # raises EOFError where the file is cut short
 
@@ -26,11 +27,20 @@ def unpacker(head: bytes) -> Unpack | None:
     return next((unpack for magic, unpack in _MAGIC.items() if re.match(magic, head)), None)
 
 
+def guarded(unpack: Unpack, file: IO[bytes], path: str) -> Iterator[bytes]:
+    """The unpacked pieces, until they have grown out of all proportion to what was read."""
+    size = 0
+    for piece in unpack(file):
+        size += len(piece)
+        require_usual_ratio("it", file.tell(), size, path)
+        yield piece
+
+
 def unpack_zlib(file: IO[bytes]) -> Iterator[bytes]:
     """Its header is too short to tell it from text, so a format must ask for it."""
     stream = zlib.decompressobj()
     while not stream.eof:
-        packed = stream.unconsumed_tail or file.read(_PIECE)
+        packed = stream.unconsumed_tail or file.read(_PIECE // 16)
         yield (piece := stream.decompress(packed, _PIECE))
         if not (packed or piece or stream.eof):
             raise EOFError

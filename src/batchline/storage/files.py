@@ -9,6 +9,7 @@ import numpy as np
 
 from batchline import workspace
 from batchline.errors import DataError
+from batchline.storage.limits import require_usual_record
 
 _BUFFER_BYTES = 2 << 20
 
@@ -24,6 +25,7 @@ def read_files(paths: Sequence[str]) -> list[bytes | memoryview]:
 def _read_file(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
+            require_usual_record(os.fstat(file.fileno()).st_size, path)
             return file.read()
     except OSError as error:
         raise DataError(error.strerror or str(error), path) from error

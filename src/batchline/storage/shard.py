@@ -6,6 +6,7 @@ import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.digest import digest, sampled_rows
-from batchline.errors import DataError
+from batchline.errors import DataError, UsageError
 from batchline.storage import access, compression
 from batchline.storage.cache_folder import Stored, remembered
 from batchline.storage.remote import is_url
@@ -78,17 +79,13 @@ class Shard:
 
     def read_into(self, pieces: list[tuple[int, memoryview]]) -> None:
         """Fill each buffer from the place that comes with it."""
-        with self._open_copy() if self.copy_size else access.open_file(self.path) as file:
+        with self._whole_copy() if self.copy_size else access.open_file(self.path) as file:
             assert isinstance(file, io.BufferedReader)
-            file_size = os.fstat(file.fileno()).st_size
             for start, buffer in pieces:
                 file.seek(start)
                 file.readinto(buffer)
         if not self.copy_size:
             access.require_unchanged(self.path, self.stamp)
-        elif file_size != self.copy_size:
-            cause = f"its copy in the cache folder, {self.local_path}, is damaged"
-            raise DataError(cause, self.path, remedy="Remove the copy.")
 
     def stored_index(self) -> Stored:
         return remembered(self.format.name, self._key, self._scan)
@@ -123,6 +120,17 @@ class Shard:
     def _open_copy(self) -> IO[bytes]:
         return open_unpacked(self._key, self._write_copy, self.path)
 
+    def _whole_copy(self) -> IO[bytes]:
+        """The copy, which is made again if something has cut it or added to it."""
+        for _ in range(2):
+            if os.fstat((file := self._open_copy()).fileno()).st_size == self.copy_size:
+                return file
+            file.close()
+            with suppress(OSError):
+                os.unlink(self.local_path)
+        cause = f"its copy in the cache folder, {self.local_path}, is damaged"
+        raise DataError(cause, self.path, remedy="Remove the copy.")
+
     def _write_copy(self, out: IO[bytes]) -> None:
         file = access.open_file(self.path, self.stamp)
         if isinstance(file, io.RawIOBase):
@@ -141,8 +149,11 @@ class Shard:
         unpack = self.format.unpacker(file.read(_HEAD_BYTES))
         file.seek(0)
         try:
-            yield from unpack(file) if unpack else iter(lambda: file.read(1 << 20), b"")
-        except (EOFError, DataError, ImportError):
+            if unpack:
+                yield from compression.guarded(unpack, file, self.path)
+            else:
+                yield from iter(lambda: file.read(1 << 20), b"")
+        except (EOFError, DataError, UsageError, ImportError):
             raise
         except Exception as error:  # a checksum covers the whole stream, so no row can be trusted
             remedy = "Copy or download the file again, or leave it out."

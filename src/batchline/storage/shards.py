@@ -25,7 +25,7 @@ from batchline.progress import progress
 from batchline.rng import Rows
 from batchline.storage.access import stamp_of
 from batchline.storage.cache_folder import Stored
-from batchline.storage.limits import RECORD
+from batchline.storage.limits import require_usual_record
 from batchline.storage.remote import is_url
 from batchline.storage.shard import Format, Shard
 
@@ -112,8 +112,7 @@ class Shards:
     def read(self, pieces: Rows) -> tuple[NDArray[np.uint8], list[int]]:
         """The pieces end to end in a new buffer, and the bounds between them."""
         sizes = self._sizes[pieces]
-        if (largest := sizes.max()) > RECORD.value:
-            raise RECORD.refusal(f"it holds {largest:,} bytes")
+        require_usual_record(sizes.max())
         bounds = np.zeros(len(pieces) + 1, np.int64)
         sizes.cumsum(out=bounds[1:])
         buffer = workspace.empty((int(bounds[-1]),), np.uint8)

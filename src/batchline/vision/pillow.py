@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from batchline.columns import Array
-from batchline.errors import DataError
+from batchline.errors import DataError, UsageError
 from batchline.storage.limits import PIXELS
 from batchline.vision import png
 
@@ -72,7 +72,11 @@ def _opened(data: bytes, path: str | None) -> Iterator[Image]:
 
     try:
         with _identified(data) as image:
+            if image.height * image.width > PIXELS.value:  # before metadata, which may decode it
+                raise PIXELS.refusal(f"the image is {image.height} by {image.width}")
             yield image
+    except UsageError:
+        raise
     except DataError as error:
         raise DataError(error.cause, path, remedy=error.remedy) from error.__cause__
     except (DecompressionBombError, DecompressionBombWarning) as error:
@@ -83,7 +87,7 @@ def _opened(data: bytes, path: str | None) -> Iterator[Image]:
 
 
 def _identified(data: bytes) -> Image:
-    """Like `Image.open`, but without its limit on pixels, since the caller applies ours."""
+    """Like `Image.open`, but without its limit on pixels."""
     import PIL.Image
 
     PIL.Image.init()

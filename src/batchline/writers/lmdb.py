@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -16,6 +15,7 @@ from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError, printable
 from batchline.executors.scan import scan
 from batchline.sources.lmdb.columnar import row_keys, shape_key
+from batchline.storage.partial import partial_folder
 from batchline.task import Job
 from batchline.writers.fields import flat_fields
 
@@ -48,9 +48,8 @@ def write_lmdb(path: str | os.PathLike[str], data: Dataset) -> dict[str, Any]:
         raise UsageError(f"write_lmdb takes a path and then a Dataset, not {type(data).__name__}.")
     folder = Path(path).expanduser().resolve()
     _require_vacant(folder)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-        partial = Path(scratch, "database")
+    with partial_folder(folder.parent) as scratch:
+        partial = scratch / "database"
         with lmdb.open(str(partial), _FIRST_MAP_BYTES, lock=False, sync=False) as environment:
             forms = _fill(environment, data, f"Writing {folder.name}")
             environment.sync(True)

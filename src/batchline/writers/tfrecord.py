@@ -18,8 +18,8 @@ from batchline.columns import Chain, Column, Objects, interleave
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError, printable
 from batchline.executors.scan import scan
-from batchline.storage.cache_folder import replacing
 from batchline.storage.examples import example_class
+from batchline.storage.partial import replacing
 from batchline.storage.records import framed
 from batchline.storage.remote import is_url
 from batchline.table import Table

@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from batchline.errors import DataError
+from batchline.errors import DataError, UsageError
 from batchline.rng import Rows
 from batchline.sources.arrow import to_numpy
-from batchline.storage.compression import unpacker, with_suffixes
+from batchline.storage.compression import guarded, unpacker, with_suffixes
+from batchline.storage.limits import UNPACKED
 
 _USUAL_DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 64 << 20  # pyarrow refuses a row that is longer
@@ -49,7 +50,7 @@ def cells(
         "quote_char": False if is_tsv else '"',
         "newlines_in_values": not is_tsv,
     }
-    data = _LEADING_BLANKS.sub(b"", _as_utf8(data, path), count=1)
+    data = _LEADING_BLANKS.sub(b"", _as_utf8(_unpacked(data, path), path), count=1)
     try:
         table, numbers, misfits = _parsed(data + f"\n{_END}\n".encode(), options)
     except pa.ArrowInvalid as error:
@@ -86,11 +87,23 @@ def cells(
     return table.select(kept).rename_columns([names[i] or "unnamed" for i in kept]), damage
 
 
-def _as_utf8(data: bytes, path: str) -> bytes:
+def _unpacked(data: bytes, path: str) -> bytes:
+    if not (unpack := unpacker(data)):
+        return data
+    out = io.BytesIO()
     try:
-        data = b"".join(unpack(io.BytesIO(data))) if (unpack := unpacker(data)) else data
+        for piece in guarded(unpack, io.BytesIO(data), path):
+            if out.tell() + len(piece) > UNPACKED.value:
+                raise UNPACKED.refusal(f"it unpacks to over {UNPACKED.value:,} bytes", path)
+            out.write(piece)
+    except (DataError, UsageError, MemoryError):
+        raise
     except Exception as error:  # each decompressor has errors of its own
         raise DataError(f"it cannot be decompressed ({error})", path) from error
+    return out.getvalue()
+
+
+def _as_utf8(data: bytes, path: str) -> bytes:
     try:
         return data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig").encode()
     except UnicodeDecodeError as error:

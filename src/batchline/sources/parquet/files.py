@@ -14,8 +14,10 @@ import pyarrow.parquet as pq
 from batchline.digest import digest
 from batchline.errors import DataError
 from batchline.storage.access import Stamp, open_file, require_unchanged, stamp_of
+from batchline.storage.limits import UNPACKED, require_shallow, require_usual_ratio
 
 _TAIL_BYTES = 1 << 16
+_VALUE_BYTES = 4  # of Parquet's narrowest numbers
 
 
 class Damaged(DataError):
@@ -46,10 +48,20 @@ class File:
         paths = [footer.schema.column(leaf).path for leaf in range(footer.num_columns)]
         wanted = set(columns)
         leaves = [i for i, path in enumerate(paths) if {path, path.partition(".")[0]} & wanted]
-        return [
-            (group.num_rows, sum(group.column(leaf).total_uncompressed_size for leaf in leaves))
-            for group in map(footer.row_group, range(footer.num_row_groups))
-        ]
+        return [self._group_size(footer, number, leaves) for number in range(footer.num_row_groups)]
+
+    def _group_size(self, footer: Any, number: int, leaves: list[int]) -> tuple[int, int]:
+        group, name = footer.row_group(number), f"row group {number}"
+        chunks = [group.column(leaf) for leaf in leaves]
+        size = sum(chunk.total_uncompressed_size for chunk in chunks)
+        if min(group.num_rows, size) < 0:
+            raise Damaged(f"the footer gives {name} a negative size", self.path)
+        # A run of equal values is stored as one, so their number counts too.
+        values = sum(max(chunk.num_values, group.num_rows) for chunk in chunks)
+        if (decoded := max(size, _VALUE_BYTES * values)) > UNPACKED.value:
+            raise UNPACKED.refusal(f"{name} unpacks to about {decoded:,} bytes", self.path)
+        require_usual_ratio("it", self.stamp.size, decoded, self.path)
+        return group.num_rows, size
 
     def read(self, group: int, schema: pa.Schema) -> pa.Table:
         require_unchanged(self.path, self.stamp)
@@ -83,4 +95,9 @@ class File:
 @functools.lru_cache(maxsize=16)
 def _footer(file: File) -> tuple[pq.FileMetaData, pa.Schema]:
     with file._opened("it is not a whole Parquet file") as opened:
-        return opened.metadata, opened.schema_arrow
+        require_shallow([pa.struct(schema := opened.schema_arrow)], _inner_types, file.path)
+        return opened.metadata, schema
+
+
+def _inner_types(*types: pa.DataType) -> list[pa.DataType]:
+    return [kind.field(index).type for kind in types for index in range(kind.num_fields)]

@@ -72,7 +72,7 @@ class Unpacker:
         out = workspace.empty((int(bounds[-1] - bounds[0]) + 16 * streams,), np.uint8)
         cuts = np.empty((streams, len(bounds)), np.int64)
         is_sound, sums, firsts = split(_frozen(data), _frozen(bounds), self._is_lengths, out, cuts)
-        if not is_sound:
+        if not is_sound or sums.max(initial=0) > len(out):  # each item takes a byte or more
             raise ValueError("a record's sizes do not add up")
         pieces = (
             Pieces(sums[first:last] if last > first else out[cut[0] : cut[-1]], cut)
