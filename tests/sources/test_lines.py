@@ -62,7 +62,7 @@ def test_rows_keep_their_own_keys(tmp_path):
         (b'{"n": 1} {"n": 2}', "Extra data at column 10"),
         (b"[1, 2]", "not a JSON object"),
         (b'{"n": "caf\xe9"}', "not UTF-8"),
-        (b'{"n":' * 100_000, "recursion|overflow"),
+        (b'{"n":' * 100_000, "nested too deeply"),
     ],
     ids=["cut", "two", "list", "Latin-1", "deep"],
 )

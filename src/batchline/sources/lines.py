@@ -89,7 +89,7 @@ class LineFiles(Sharded):
         blanks = self._blanks[self.shards.shard_of(row)].searchsorted(place.row, "right")
         line = f"line {place.row + 1 + blanks}"
         if isinstance(error, DataError):
-            return DataError(f"{line}: {error.cause}", *place, remedy=error.remedy)
+            return DataError(f"{line} cannot be a row: {error.cause}", *place, remedy=error.remedy)
         if isinstance(error, UnicodeDecodeError):
             cause = f"{line} is not UTF-8: it holds the byte {error.object[error.start]:#x}"
             return DataError(cause, *place, remedy="Save the file as UTF-8.")

@@ -69,5 +69,5 @@ def setting(variable: str) -> int | None:
 @functools.cache
 def _amount(variable: str, chosen: str) -> int:
     if not (amount := _AMOUNT.fullmatch(chosen.strip().upper())):
-        raise UsageError(f"{variable} must be an amount such as 1000, 500M or 20G, not {chosen!r}.")
+        raise UsageError(f"{variable} must be an amount such as 500M, 20G or 1000, not {chosen!r}.")
     return int(float(amount[1]) * 1024 ** ("", *"KMGT").index(amount[2]))
