@@ -75,3 +75,10 @@ def test_urls_take_folders_globs_and_ranges(tmp_path):
         assert matching(pattern, ["tar"]) == [f"{url}/0.tar", f"{url}/1.tar"]
     with pytest.raises(ValueError, match="matches no file"):
         matching(f"{url}/2.tar")
+
+
+def test_a_folders_readme_and_licence_are_no_data_unless_they_are_asked_for(tmp_path):
+    for name in "README.txt", "License.TXT", "readme-corpus.txt":
+        (tmp_path / name).touch()
+    assert matching(tmp_path, ["txt"]) == [str(tmp_path / "readme-corpus.txt")]
+    assert len(matching(tmp_path / "*", ["txt"])) == 3

@@ -1,7 +1,9 @@
 import gzip
 import os
 from pathlib import Path
+from typing import ClassVar
 
+import fsspec
 import pytest
 from sharding import epoch, serving, write_numbered, write_tar
 
@@ -38,6 +40,38 @@ def test_a_second_run_fetches_nothing_until_the_file_changes(tmp_path):
         path.write_text(path.read_text().replace("0", "9"))
         os.utime(path, (1, 1))
         assert bl.read_lines(f"{server.url}/0000.txt")[0] == {"text": "9"}
+
+
+class Bucket(fsspec.AbstractFileSystem):
+    """A store that keeps its listings in fsspec's cache, as those for S3 and GCS do."""
+
+    protocol = "bucket"
+    files: ClassVar = {}
+
+    def ls(self, path, detail=True, **_):
+        if "data" not in self.dircache:
+            self.dircache["data"] = [
+                {"name": name, "type": "file", "size": len(data), "ETag": data.hex()}
+                for name, data in self.files.items()
+            ]
+        return self.dircache["data"] if path else [{"name": "data", "type": "directory"}]
+
+    def invalidate_cache(self, path=None):
+        self.dircache.clear()
+
+    def cat_file(self, path, start=None, end=None):
+        return self.files[path][start:end]
+
+
+def test_a_listing_that_fsspec_has_kept_hides_no_change():
+    fsspec.register_implementation("bucket", Bucket)
+    Bucket.files["data/a.txt"] = b"old"
+    assert list(bl.read_lines("bucket://data/*.txt")) == [{"text": "old"}]
+    Bucket.files["data/b.txt"] = b"added"
+    assert [row["text"] for row in bl.read_lines("bucket://data/*.txt")] == ["old", "added"]
+    stamp = access.stamp_of("bucket://data/a.txt")
+    Bucket.files["data/a.txt"] = b"new"
+    assert access.stamp_of("bucket://data/a.txt") != stamp
 
 
 def test_a_busy_server_is_asked_again_and_a_missing_file_is_not(tmp_path):

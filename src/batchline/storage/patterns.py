@@ -19,6 +19,7 @@ Patterns = Pattern | Iterable[Pattern]
 
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _HIDDEN = re.compile(r"/(\.|__MACOSX/)")
+_NOTES = re.compile(r"(readme|licen[cs]e|copying)\.txt")
 _SHARD_NUMBER = re.compile(r"-\d+(-of-\d+)?$")  # as in train.tfrecord-00003-of-00010
 
 
@@ -29,8 +30,8 @@ def matching(patterns: Patterns, extensions: Collection[str] | None = None) -> l
 
     Args:
         extensions: Which files a folder stands for, at any depth, as in ("tar", "tar.gz"). The
-            empty one takes numbered names without any, such as train-00003-of-00010. Files that
-            are named or globbed are all taken.
+            empty one takes numbered names without any, such as train-00003-of-00010. A README or
+            a licence is not taken. Files that are named or globbed all are.
     """
     is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes)
     given: list[Any] = list(patterns) if is_many else [patterns]  # type: ignore[arg-type]
@@ -115,6 +116,7 @@ def _remote_files(url: str) -> tuple[list[str], list[str]]:
             chained = "".join(url.partition("::")[1:])  # as in zip://*.tar::s3://bucket/a.zip
             return [filesystem.unstrip_protocol(p) + chained for p in shown]
 
+        filesystem.invalidate_cache()  # or files that came since its last listing would be missed
         if not is_web and filesystem.isfile(path):
             return [url], []
         if glob.has_magic(path):
@@ -129,7 +131,9 @@ def _remote_files(url: str) -> tuple[list[str], list[str]]:
 def _has_extension(path: str, extensions: Collection[str] | None) -> bool:
     name = os.path.basename(path).lower()
     plain = _SHARD_NUMBER.sub("", name)
-    return extensions is None or any(
+    if extensions is None:
+        return True
+    return not _NOTES.fullmatch(name) and any(
         plain.endswith("." + e.lstrip(".").lower()) if e else "." not in name and plain != name
         for e in extensions
     )

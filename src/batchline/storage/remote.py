@@ -54,7 +54,12 @@ def _is_final(error: Exception, real: Exception) -> bool:
 
 def describe(url: str) -> tuple[int, int]:
     """A file's size, and a number that changes with its version."""
-    info = request(url, lambda filesystem, path: filesystem.info(path))
+
+    def ask(filesystem: Any, path: str) -> Any:
+        filesystem.invalidate_cache(path)  # fsspec keeps listings for ever, and answers from them
+        return filesystem.info(path)
+
+    info = request(url, ask)
     if info.get("size") is None:
         remedy = "Download it, and read the copy."
         raise DataError("the server does not give the file's size", url, remedy=remedy)
