@@ -13,8 +13,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import ray
-from ray._private import ray_constants, services
-from ray._raylet import AuthenticationTokenLoader
 
 from batchline.executors.cpus import usable_cpus
 
@@ -46,6 +44,10 @@ def _is_on_loopback() -> bool:
 
 
 def _connected(cpus: int) -> ExitStack:
+    # These are private, so a program that has connected by itself does not depend on them.
+    from ray._private import services
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined, unused-ignore]
+
     with ExitStack() as stack:
         if services.get_ray_address_from_environment(None, None):
             ray.init()
@@ -78,6 +80,8 @@ def on_loopback(home: str | os.PathLike[str]) -> Iterator[None]:
     one. Even with usage statistics off, it asks three clouds' metadata addresses where it runs,
     unless the home folder has a cluster file. `home` gets one, and must outlast the nodes.
     """
+    from ray._private import ray_constants
+
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     variables = {
         **dict.fromkeys(["HOME", "USERPROFILE"], os.fspath(home)),
