@@ -17,7 +17,6 @@ MODULES = {  # and the name that each goes by
     "batchline.recipes": "recipes",
     "batchline.integrations.accelerate": "accelerate",
     "batchline.integrations.keras": "keras",
-    "batchline.integrations.lightning": "lightning",
     "batchline.integrations.transformers": "transformers",
 }
 CLASSES_WITH_MEMBERS = ("Dataset", "Loader")
@@ -27,7 +26,7 @@ CONSTANTS = {  # which cannot have docstrings
     "DROP": "What a function given to `map` returns to leave its row out.",
     "LAYOUT_LABELS": "The name of each of the `labels` in a batch from `recipes.layouts`.",
 }
-FRAMEWORKS = ("torch", "keras", "lightning", "transformers")
+FRAMEWORKS = ("torch", "keras", "transformers")
 FRAMEWORKS += ("accelerate", "accelerate.state", "accelerate.utils")
 INTRODUCTION = """\
 # API reference

@@ -15,7 +15,6 @@ from torch import nn
 
 import batchline as bl
 from batchline import vision
-from batchline.integrations.lightning import ExactResume
 
 
 class Classifier(lightning.LightningModule):
@@ -47,9 +46,7 @@ def main(folder: str, epochs: int, out: Path) -> None:
 
     lightning.seed_everything(0)
     checkpoints = ModelCheckpoint(out, "latest", enable_version_counter=False)
-    trainer = lightning.Trainer(
-        max_epochs=epochs, callbacks=[checkpoints, ExactResume()], logger=False
-    )
+    trainer = lightning.Trainer(max_epochs=epochs, callbacks=[checkpoints], logger=False)
     latest = out / "latest.ckpt"
     trainer.fit(
         Classifier(len(images.classes)),

@@ -14,16 +14,14 @@ def test_ranks_share_each_epoch_without_sharding_twice(ranks):
         assert_epochs_hold_each_row_once([rank["runs"][name]["unbroken"] for rank in ranks])
 
 
-def test_a_plain_loader_resumes_within_a_later_epoch_and_at_its_end(ranks):
+def test_a_plain_loader_resumes_exactly_wherever_the_checkpoint_was_saved(ranks):
     for rank in ranks:
         for run in rank["runs"].values():
-            assert_resumes_match(run["unbroken"], run["plain"])
+            assert_resumes_match(run["unbroken"], run["resumed"])
 
 
-def test_the_callback_resumes_exactly_wherever_the_checkpoint_was_saved(ranks):
-    for rank in ranks:
-        for run in rank["runs"].values():
-            assert_resumes_match(run["unbroken"], run["mended"])
+def test_both_packages_mend_a_loaders_checkpoint_and_no_other(ranks):
+    assert ranks[0]["mended"] == [[True, False]] * 2
 
 
 @pytest.mark.parametrize("count", [5, 21, 101])

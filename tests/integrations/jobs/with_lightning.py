@@ -1,11 +1,13 @@
+import pickle
+
 import lightning
+import pytorch_lightning
 import torch
 import torchmetrics
 from common import OUT, RANKS, record, refusal, rows, training_loader
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import batchline as bl
-from batchline.integrations.lightning import ExactResume
 
 
 class Model(lightning.LightningModule):
@@ -79,15 +81,10 @@ for limit, count in ("max_epochs", 4), ("max_steps", 16):
             fit(stopped := new_trainer(max_steps=step), validates)
             stopped.save_checkpoint(folder / f"stopped-{step}.ckpt")
 
-        plain = ["step-10", "step-12"] + ["end-12"] * (limit == "max_epochs")
-        mended = ["step-10", "step-12", "end-12", "start-8", "stopped-8", "stopped-10"]
-        for kind, names, callbacks in ("plain", plain, []), ("mended", mended, [ExactResume()]):
-            run[kind] = {
-                name: fit(
-                    new_trainer(callbacks, **{limit: count}), validates, folder / f"{name}.ckpt"
-                )
-                for name in names
-            }
+        run["resumed"] = {
+            name: fit(new_trainer(**{limit: count}), validates, folder / f"{name}.ckpt")
+            for name in ("step-10", "step-12", "end-12", "start-8", "stopped-8", "stopped-10")
+        }
         runs[folder.name] = run
 
 validations = {}
@@ -96,7 +93,23 @@ for count in 5, 21, 101:
     [metrics] = new_trainer().validate(model, loader, verbose=False)
     validations[count] = {"ids": model.validated, **metrics}
 
+
+def is_mended_by(package, loader_state):
+    """Whether a Trainer's own callbacks, after a pickle, change a checkpoint with this state."""
+    checkpoint = torch.load(folder / "stopped-10.ckpt")
+    loop = checkpoint["loops"]["fit_loop"]
+    loop["state_dict"]["combined_loader"] = [loader_state]
+    before = repr(loop)
+    for callback in pickle.loads(pickle.dumps(package.Trainer(barebones=True).callbacks)):
+        callback.on_load_checkpoint(None, None, checkpoint)
+    return repr(loop) != before
+
+
 record(
+    mended=[
+        [is_mended_by(package, state) for state in (training_loader().state_dict(), {"epoch": 2})]
+        for package in (lightning, pytorch_lightning)
+    ],
     runs=runs,
     validations=validations,
     other_seed=refusal(fit, new_trainer(max_epochs=4), False, folder / "step-10.ckpt", seed=1),
