@@ -59,6 +59,19 @@ def test_all_eight_orientations(format, exif):
         np.testing.assert_array_equal(row["image"], expected[1:16, 2:19])
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("size", [(160, 240), (163, 241)])
+def test_draft_decoding_turns_images_upright_too(orientation, size):
+    y, x = np.mgrid[: size[0], : size[1]]
+    ramps = np.stack([y, x, (x + y) // 2], axis=2).astype(np.uint8)
+    files = [encoded(ramps, "JPEG", quality=95, exif=with_orientation(orientation))]
+    exact, draft = (
+        decoded(files, vision.Resize(20), draft=draft)[0]["image"] for draft in (False, True)
+    )
+    assert np.abs(draft - exact.astype(int)).mean() < 1
+    assert (draft != exact).any() == (orientation == 1 or size == (160, 240))
+
+
 def test_orientation_in_xmp_counts_and_damaged_exif_does_not():
     xmp = encoded(noise(8, 16), "JPEG", xmp=b'<rdf:Description tiff:Orientation="6"/>')
     damaged = encoded(noise(8, 16), "JPEG", exif=b"Exif\0\0II*\0\xff\xff\0\0")

@@ -228,7 +228,8 @@ class Loader:
 
     def _running_feed(self, schedule: Schedule) -> Feed:
         feed = self._feed
-        if feed and feed.schedule == schedule and feed.process == os.getpid() and feed.close.alive:
+        is_running = feed and feed.process == os.getpid() and feed.close.alive
+        if feed and is_running and (feed.schedule is schedule or feed.schedule == schedule):
             return feed
         self.close()
         hand_over = HandOver(self._target, schedule)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from batchline.errors import UsageError
 
@@ -20,7 +21,7 @@ class Schedule:
     rank: int = 0
     world_size: int = 1
 
-    @property
+    @cached_property
     def global_size(self) -> int:
         return self.batch_size * self.world_size
 
@@ -41,11 +42,18 @@ class Schedule:
 
     def after(self, position: int) -> int:
         """Where the next step starts. After the last step that is `length`."""
+        if position + 2 * self.global_size <= self.length:  # as at all steps but the last two
+            return position + self.global_size
         position += self._size(position)
         return position if self.steps(position) > 0 else self.length
 
     def spans(self, position: int) -> Iterator[range]:
         """This rank's positions at each remaining step."""
+        first = position + self.rank * self.batch_size
+        usual = max(self.steps(position) - 2, 0)  # only the last two steps can be short
+        for start in range(first, first + usual * self.global_size, self.global_size):
+            yield range(start, start + self.batch_size)
+        position += usual * self.global_size
         for _ in range(self.steps(position)):
             size = self._size(position)
             if self.last == "pad":  # as if the global batch were padded and then cut up

@@ -107,16 +107,17 @@ class Encoded:
         turn = None if decoding.exif is False else _UPRIGHT.get(orientation)
         if turn and turn[0]:
             height, width = width, height
-        is_draft = decoding.draft and is_for_libjpeg and turn is None
+        # A reduced image ends in a partial pixel, which must not be turned to the front.
+        is_draft = decoding.draft and is_for_libjpeg and not (turn and (height % 8 or width % 8))
         return Facts((height, width, decoding.channels), turn, header, is_for_libjpeg, is_draft)
 
-    def pixels(self) -> Array:
-        """[H, W, C], upright. It may be a read-only view."""
+    def pixels(self, shrink: int = 1) -> Array:
+        """[H, W, C], upright and reduced by a factor. It may be read-only."""
         if not (self.facts.jpeg and self.facts.is_for_libjpeg):
-            return self._upright(self._with_pillow(self.decoding.mode, 1))
-        size = self.facts.jpeg[:2]
+            return self._upright(self._with_pillow(self.decoding.mode, shrink))
+        size = [-(-side // shrink) for side in self.facts.jpeg[:2]]
         out = workspace.empty((*size, self.decoding.channels), np.uint8)
-        _decode_jpegs([self], np.array([[0, 1, *out.shape, 0, 0, *size]]), out.reshape(-1))
+        _decode_jpegs([self], np.array([[0, shrink, *out.shape, 0, 0, *size]]), out.reshape(-1))
         return self._upright(out)
 
     def ids(self) -> Array:
@@ -127,8 +128,16 @@ class Encoded:
         return np.atleast_3d(pillow.decode(bytes(self.data), self.path, mode, shrink))
 
     def _upright(self, pixels: Array) -> Array:
-        is_transposed, down, across = self.facts.turn or (False, 1, 1)
-        return (pixels.swapaxes(0, 1) if is_transposed else pixels)[::down, ::across]
+        if self.facts.turn is None:
+            return pixels
+        from batchline.vision.turn_kernel import turn
+
+        is_transposed, down, across = self.facts.turn
+        stored = np.require(pixels, requirements=["C", "W"])
+        view = (stored.swapaxes(0, 1) if is_transposed else stored)[::down, ::across]
+        out, first = workspace.empty(view.shape, view.dtype), view.ctypes.data - stored.ctypes.data
+        turn(stored.reshape(-1).view(np.uint8), first, *view.strides[:2], out.view(np.uint8))
+        return out
 
 
 Picture = Encoded | Array  # an array is [H, W, C]
@@ -161,7 +170,8 @@ def decode(pictures: Sequence[Picture], requests: Rows, out: Array) -> None:
     if len(jpegs) < len(pictures):
         for index, picture in enumerate(pictures):
             if index not in jpegs:
-                pixels = picture.pixels() if isinstance(picture, Encoded) else picture
+                shrink = requests.item(index, 1)
+                pixels = picture.pixels(shrink) if isinstance(picture, Encoded) else picture
                 _put(pixels, requests[index], out)
         requests = requests[list(jpegs)]
     if jpegs:
