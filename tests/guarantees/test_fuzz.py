@@ -210,13 +210,13 @@ def test_any_jpeg_gives_the_same_pixels_whatever_was_decoded_before(options, dic
     files += [whole[:frame] + damaged(dice, whole[frame:], 19) for _ in range(scaled(30))]
     huge = whole[: frame + 5] + struct.pack(">HH", 9000, 9000) + whole[frame + 9 :]
     files += [huge, huge[:frame] + b"stray" + huge[frame:]]  # which leaves it to Pillow
-    steps = vision.Decode(), vision.Crop(0, 0, 8, 8)
     others = [encoded(np.full((72, 24, 3), level, np.uint8), "JPEG") for level in (0, 255)]
-    bl.from_arrays(image=others).map(*steps).gather([0, 1])
+    bl.from_arrays(image=others).map(vision.Decode(), vision.Crop(0, 0, 8, 8)).gather([0, 1])
     decoded = 0
     with small_allocations():
         for file in files:
-            data = bl.from_arrays(image=[*others, file]).map(*steps)
+            crop = vision.Crop(dice.choice([0, 15, 40, 64]), dice.choice([0, 16]), 8, 8)
+            data = bl.from_arrays(image=[*others, file]).map(vision.Decode(), crop)
             if rows := good_rows(data[2:]):
                 decoded += 1
                 for other in 0, 1:
