@@ -2,13 +2,14 @@
 PYTHON ?= python3
 LIGHT := .venv
 FULL := .venv-all
+OLDEST := .venv-oldest
 
 # Frameworks probe cloud hosts unless told not to.
 export NO_GCE_CHECK := true
 export AWS_EC2_METADATA_DISABLED := true
 export RAY_USAGE_STATS_ENABLED := 0
 
-.PHONY: demo test test-all lint docs clean
+.PHONY: demo test test-all test-oldest lint docs clean
 
 demo: $(LIGHT)/.installed
 	$(LIGHT)/bin/batchline demo $(if $(FOLDER),"$(FOLDER)")
@@ -18,6 +19,9 @@ test: $(LIGHT)/.installed-test
 
 test-all: $(FULL)/.installed
 	$(FULL)/bin/pytest -n 2 --dist loadfile $(ARGS)
+
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/pytest -n 2 -m "not frameworks" $(ARGS)
 
 lint: $(FULL)/.installed
 	$(FULL)/bin/ruff check .
@@ -29,9 +33,9 @@ docs: $(FULL)/.installed
 	$(FULL)/bin/python docs/api.py
 
 clean:
-	rm -rf $(LIGHT) $(FULL)
+	rm -rf $(LIGHT) $(FULL) $(OLDEST)
 
-$(LIGHT)/pyvenv.cfg $(FULL)/pyvenv.cfg:
+$(LIGHT)/pyvenv.cfg $(FULL)/pyvenv.cfg $(OLDEST)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
 $(LIGHT)/.installed: pyproject.toml | $(LIGHT)/pyvenv.cfg
@@ -44,4 +48,11 @@ $(LIGHT)/.installed-test: pyproject.toml | $(LIGHT)/pyvenv.cfg
 
 $(FULL)/.installed: pyproject.toml | $(FULL)/pyvenv.cfg
 	$(FULL)/bin/pip install --quiet --editable ".[test-all]"
+	touch $@
+
+$(OLDEST)/.installed: pyproject.toml | $(OLDEST)/pyvenv.cfg
+	$(OLDEST)/bin/pip install --quiet uv
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --only-binary :all: --upgrade \
+		--resolution lowest-direct --requirements pyproject.toml --extra arrow --extra remote
+	$(OLDEST)/bin/pip install --quiet --editable ".[test]"
 	touch $@

@@ -156,8 +156,9 @@ def test_sources_share_one_handle_through_any_path(path, tmp_path):
 def test_the_users_own_handle_is_used_and_may_be_closed(path, tmp_path):
     (link := tmp_path / "link").symlink_to(path)
     with lmdb.open(str(path)) as own:
-        with pytest.raises(ValueError, match=r"already open.*Pass your lmdb\.Environment"):
-            bl.read_lmdb(path)
+        if not lmdb.__version__.startswith("1."):  # which allows a second handle
+            with pytest.raises(ValueError, match=r"already open.*Pass your lmdb\.Environment"):
+                bl.read_lmdb(path)
         lent, linked = bl.read_lmdb(own, COLUMNS, WIDER), bl.read_lmdb(link, COLUMNS)
         assert_whole(lent)
         assert_whole(linked)
