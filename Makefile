@@ -43,7 +43,7 @@ $(LIGHT)/.installed: pyproject.toml | $(LIGHT)/pyvenv.cfg
 	touch $@
 
 $(LIGHT)/.installed-test: pyproject.toml | $(LIGHT)/pyvenv.cfg
-	$(LIGHT)/bin/pip install --quiet --editable ".[test]"
+	$(LIGHT)/bin/pip install --quiet --only-binary :all: --editable ".[test]"
 	touch $@ $(LIGHT)/.installed
 
 $(FULL)/.installed: pyproject.toml | $(FULL)/pyvenv.cfg

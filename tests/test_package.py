@@ -1,5 +1,8 @@
+import ast
 import json
 import pickle
+import re
+import sys
 from pathlib import Path
 
 from support import run_python, write_images
@@ -31,6 +34,23 @@ def test_loading_a_jpeg_imports_no_framework(tmp_path):
     packages = imported_by("list(bl.Loader(bl.read_images(sys.argv[1]), 1))", tmp_path)
     assert "numba" in packages
     assert not packages & {"torch", "jax", "tensorflow", "keras", "paddle", "ray", "cv2"}
+
+
+def test_the_package_is_only_python_and_declares_every_library_that_it_imports():
+    package, project = Path(bl.__file__).parent, Path(__file__).parents[1] / "pyproject.toml"
+    files = [f for f in package.rglob("*") if f.is_file() and "__pycache__" not in f.parts]
+    assert {file.suffix for file in files} == {".py", ".typed"}
+    imported = set()
+    for file in (f for f in files if f.suffix == ".py" and "integrations" not in f.parts):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [node.module] if hasattr(node, "module") else [a.name for a in node.names]
+                imported.update(name.partition(".")[0] for name in names)
+    for_users = project.read_text().partition("# What `make test` needs")[0]
+    declared = {name.replace("-", "_") for name in re.findall(r'"([\w-]+)>=', for_users)}
+    providers = {"PIL": "pillow", "google": "protobuf", "llvmlite": "numba"}
+    needed = {providers.get(name, name) for name in imported - sys.stdlib_module_names}
+    assert needed - declared == {"batchline", "torch"}  # for rows that held its tensors
 
 
 def test_the_package_is_typed_and_has_what_it_exports():

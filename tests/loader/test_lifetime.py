@@ -12,7 +12,7 @@ import weakref
 import numpy as np
 import psutil
 import pytest
-from support import checksum
+from support import checksum, run_python, write_images
 
 import batchline as bl
 
@@ -155,3 +155,45 @@ def test_the_interpreter_exits_while_workers_are_busy(ending, code):
             assert b"Exception ignored" not in child.stderr.read()
         finally:
             child.kill()
+
+
+# Each child is a fork, which spares it the imports, and ends as any program does.
+MANY_EXITS = """
+    import gc, os, signal, sys, time, batchline as bl
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    data = bl.read_images(sys.argv[1]).map(bl.vision.Resize(200), bl.vision.Normalize(0.5, 0.5))
+    bl.Loader(data, 4).peek()
+    gc.freeze()
+    for number in range(51):
+        if not (child := os.fork()):
+            break
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    else:
+        sys.exit()
+    signal.alarm(100)
+    batches = bl.Loader(data, 4, workers=2).repeat()
+    next(batches)
+    time.sleep(number / 20_000)
+    if number % 3 == 1:
+        raise OSError
+    if number % 3 == 2:
+        os.kill(os.getpid(), signal.SIGINT)
+        list(batches)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_exits_amid_running_kernels_never_hang_or_abort(tmp_path):
+    write_images(tmp_path, [f"{n}.jpg" for n in range(8)])
+    codes = run_python(MANY_EXITS, tmp_path, timeout=600).split()
+    assert codes == ["0", "1", str(-signal.SIGINT)] * 17
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_large_batches_use_no_shared_memory_by_default():
+    data = bl.from_arrays(x=np.broadcast_to(np.uint8(7), (2, 100 << 20)))
+    with bl.Loader(data, 1, prefetch=1) as loader:
+        batch = next(iter(loader))["x"]
+        assert batch.min() == batch.max() == 7
+        shared = [region for region in psutil.Process().memory_maps() if "/dev/shm" in region.path]
+        assert sum(region.size for region in shared) < 1 << 20

@@ -59,6 +59,19 @@ def test_the_epochs_after_a_state_at_the_end_are_whole(is_exhausted):
         assert checksum(list(restored)) == checksum(list(loader))
 
 
+def test_a_mix_of_filtered_parts_resumes_at_any_step():
+    parts = [bl.from_arrays(x=np.arange(n)).filter(lambda row: row["x"] % 5) for n in (20, 4)]
+    data = bl.concat(*parts).map(augment)
+
+    def mixed():
+        return bl.Loader(data, 4, shuffle=bl.order.Mix([1, 2]), prefetch=3)
+
+    expected, loader = take(mixed(), 16), mixed()
+    for step, _ in enumerate(itertools.islice(loader.repeat(), 11), 1):
+        (restarted := mixed()).load_state_dict(json.loads(json.dumps(loader.state_dict())))
+        assert take(restarted, 5) == expected[step : step + 5]
+
+
 def test_resumes_can_be_chained():
     state, delivered = make().state_dict(), []
     for count in 2, 3, 4:

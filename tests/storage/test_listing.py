@@ -1,14 +1,19 @@
 import os
 import pickle
 import shutil
+import sys
 
 import numpy as np
+import psutil
 import pytest
 from support import encoded, noise
 
 import batchline as bl
+from batchline.sources.images import ImageFolder
 from batchline.storage import listing
 from batchline.storage.folders import Names, packed
+from batchline.storage.listing import Group
+from batchline.vision.pictures import Decoding
 
 
 @pytest.fixture
@@ -68,3 +73,16 @@ def test_two_million_paths_take_little_more_than_their_letters():
         "n00000000/00000000.JPEG",
     ]
     assert len(pickle.dumps(names)) < 2_000_000 * (len("n00001999/00000999.JPEG") + 10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_an_epoch_copies_no_page_of_the_paths_that_workers_share():
+    names = packed([f"n01440764/{n:08}.JPEG" for n in range(200_000)])
+    data = bl.Dataset(ImageFolder("/photos", [Group(names, 200_000, 200_000)], None, Decoding()))
+    pids = data.select("path").map_batch(lambda batch: os.getpid())
+    with bl.Loader(pids, 2000, shuffle=True, executor="processes", workers=2) as loader:
+        for pid in set(loader):
+            regions = psutil.Process(pid).memory_maps(grouped=False)
+            [shared] = [r for r in regions if "memfd:batchline" in r.path and r.perms == "rw-p"]
+            assert shared.rss >= names.nbytes
+            assert shared.anonymous == 0  # the pages that this worker has copied
