@@ -68,6 +68,11 @@ def test_quotes_are_plain_text_in_tsv(tmp_path):
     assert [row["text"] for row in data] == ['"open', 'say "a"']
 
 
+def test_a_tsv_whose_names_are_all_quoted_has_quoted_values(tmp_path):
+    data = read(tmp_path, '"text"\t"n"\r\n"a\t""b"""\t1\r\n', "a.tsv")
+    assert list(data) == [{"text": 'a\t"b"', "n": 1}]
+
+
 def test_real_prompts_read_as_the_csv_module_reads_them(real_data):
     [path] = (real_data / "prompts").glob("*.tsv")
     with path.open(encoding="utf-8", newline="") as file:

@@ -25,6 +25,7 @@ _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEADER_BYTES = 1 << 18
 _KEPT_LETTERS = 1000  # of a bad row
 _LEADING_BLANKS = re.compile(rb"\A\s*[\r\n]")
+_QUOTED_NAMES = re.compile(rb'("[^"\r\n]*"\t?)+(\r|\n|\Z)')  # as R writes a TSV file
 _HEADER_FIRST = "Put the header first, and quote the values that hold the delimiter."
 _END = "batchline: the end"  # a last line, which an unclosed quote would swallow
 
@@ -45,12 +46,13 @@ def cells(
     Rows and unnamed columns that are all blank are left out.
     """
     is_tsv = path.lower().partition("?")[0].endswith(tuple(with_suffixes(".tsv")))
+    data = _LEADING_BLANKS.sub(b"", _as_utf8(_unpacked(data, path), path), count=1)
+    has_quotes = not is_tsv or _QUOTED_NAMES.match(data) is not None
     options = {
         "delimiter": delimiter or ("\t" if is_tsv else ","),
-        "quote_char": False if is_tsv else '"',
-        "newlines_in_values": not is_tsv,
+        "quote_char": '"' if has_quotes else False,
+        "newlines_in_values": has_quotes,
     }
-    data = _LEADING_BLANKS.sub(b"", _as_utf8(_unpacked(data, path), path), count=1)
     try:
         table, numbers, misfits = _parsed(data + f"\n{_END}\n".encode(), options)
     except pa.ArrowInvalid as error:

@@ -21,7 +21,7 @@ from batchline.sources.headers import common_columns
 from batchline.storage.access import open_file
 from batchline.table import Table
 
-_MEND = "Quote the values that hold the delimiter, or pass max_errors= to skip the row."
+_MEND = "Look for a delimiter or a line break inside a value, or pass max_errors= to skip the row."
 _MISSING = r"^(|NA|N/A|n/a|#N/A|NULL|null|None)$"
 # What a number would not give back is text: a leading zero, or a plus before a whole number.
 _WHOLE = r"-?(0|[1-9]\d*)"
