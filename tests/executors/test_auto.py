@@ -10,7 +10,7 @@ from support import checksum, run_python, write_images
 
 import batchline as bl
 from batchline import recipes
-from batchline.executors import auto, scan
+from batchline.executors import auto, scan, watch
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +96,33 @@ def test_a_function_that_cannot_be_pickled_stays_on_threads_and_the_report_says_
     with bl.Loader(data, 16, workers=2) as loader:
         until(loader, lambda report: "cannot be pickled" in str(report), seconds=60)
         assert "on threads and not in processes" in str(loader.report())
+
+
+@pytest.mark.parametrize(("crowding", "best"), [(3, 1), (0, 4)])
+def test_threads_become_fewer_only_if_that_is_faster_and_no_batch_changes(
+    crowding, best, monkeypatch
+):
+    inside, chosen, fit = [], [], auto.Auto._fit
+
+    def crowded(batch):
+        inside.append(None)
+        time.sleep(len(inside) ** crowding / 2000 + 0.002)
+        inside.pop()
+        return batch
+
+    def watched(self, threads, cpus_used):
+        fit(self, threads, cpus_used)
+        chosen.append(threads.workers)
+
+    monkeypatch.setattr(watch.Watch, "look", lambda *_: watch.Sight(1.0, is_gil_bound=True))
+    monkeypatch.setattr(auto.Auto, "_fit", watched)
+    data = bl.from_arrays(i=np.arange(10**6))
+    with bl.Loader(data.map_batch(crowded), 8, shuffle=True, workers=4, prefetch=8) as loader:
+        batches = until(loader, lambda report: bool(chosen), seconds=60)
+        assert chosen[0] == best
+        assert ("turns at the GIL" in loader.report().note) == (best == 1)
+    inline = bl.Loader(data, 8, shuffle=True, workers=0)
+    assert batches == [checksum(batch) for _, batch in zip(batches, inline, strict=False)]
 
 
 class Noisy:

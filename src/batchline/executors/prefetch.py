@@ -12,9 +12,10 @@ from batchline.task import Outcome, Result, Span
 
 BUDGET_BYTES = 256 << 20  # for batches made ahead; one is, however large
 _TASK_SECONDS = 0.04  # small batches share a task, up to these limits
+_TASK_SECONDS_WITH_WAITS = 0.2  # a task waits for the GIL about as often, whatever its size
 _TASK_BYTES = 10 << 20
 _TASK_OBJECTS = 20_000  # more leave the CPU's cache, and slow the garbage collector
-_TASK_BATCHES = 64
+_TASK_BATCHES = 128
 _REMOTE_TASK_SCALE = 2  # talking to a process takes the GIL four times a task, at up to 5 ms each
 
 
@@ -91,13 +92,16 @@ class Prefetcher:
 
     def _adapt(self, outcome: Outcome) -> None:
         self._batch_bytes = size = max(outcome.batch_bytes, 0.9 * self._batch_bytes, 1)
-        seconds = max(outcome.seconds / len(outcome.results), 1e-9)
+        working = outcome.seconds - outcome.blocked
+        load = max(working / _TASK_SECONDS, outcome.seconds / _TASK_SECONDS_WITH_WAITS, 1e-9)
         useful = TASKS_PER_WORKER * self.executor.workers
         scale, budget = 1, BUDGET_BYTES
         if self.executor.is_remote:  # a process weighs that much, and whole batches suit it best
             scale, budget = _REMOTE_TASK_SCALE, BUDGET_BYTES * self.executor.workers
         objects = max(outcome.batch_objects, 1)
-        fitting = scale * min(_TASK_SECONDS / seconds, _TASK_BYTES / size, _TASK_OBJECTS / objects)
+        fitting = scale * min(
+            len(outcome.results) / load, _TASK_BYTES / size, _TASK_OBJECTS / objects
+        )
         # Growing gradually keeps a loop that stops after a few steps from reading far ahead.
         most = min(fitting, 2 * self._batches_per_task, _TASK_BATCHES)
         if self._prefetch is None:

@@ -55,7 +55,7 @@ class Ray(Remote):
             atexit.unregister(self.close)
             super().close()
             self._stored = []
-            if threading.current_thread() in self.threads:  # the others may still be inside Ray
+            if threading.current_thread() in self.alive():  # the others may still be inside Ray
                 atexit.register(self._connection.close)
             else:
                 self._connection.close()

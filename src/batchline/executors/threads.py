@@ -25,18 +25,32 @@ class Threads(Executor):
     name = "threads"
 
     def __init__(self, job: Job, workers: int) -> None:
-        self.workers = workers
+        self.workers = 0
+        self._threads: list[threading.Thread] = []
+        self._is_closed = False
         self._job = job
         self._pool = Pool()
         self._cancelled = threading.Event()
         self._unfinished: set[object] = set()
         self._queue: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()  # safe in a finalizer
-        self.threads = [
-            threading.Thread(target=_serve, args=[self._queue], name="batchline", daemon=True)
-            for _ in range(workers)
-        ]
-        for thread in self.threads:
-            thread.start()
+        self.resize(workers)
+
+    def resize(self, workers: int) -> None:
+        """Start more threads, or have some end after the tasks that are queued by now."""
+        if self._is_closed:
+            return
+        self._threads = self.alive()
+        for _ in range(self.workers - workers):
+            self._queue.put(None)
+        for _ in range(workers - self.workers):
+            self._threads.append(
+                threading.Thread(target=_serve, args=[self._queue], name="batchline", daemon=True)
+            )
+            self._threads[-1].start()
+        self.workers = workers
+
+    def alive(self) -> list[threading.Thread]:
+        return [thread for thread in self._threads if thread.is_alive()]
 
     def submit(self, epoch: int, spans: Sequence[Span], workers: int) -> Pending:
         lent = workspace.Workspace(
@@ -62,14 +76,15 @@ class Threads(Executor):
         cancelled.set()  # last, as Ctrl-C in here can leave the event locked
 
     def close(self) -> None:
+        self._is_closed = True
         self._cancelled.set()
         self._pool.close()
-        for _ in self.threads:
+        for _ in self._threads:
             self._queue.put(None)
         # A daemon thread that is still inside a framework when the interpreter ends aborts it.
         deadline = time.monotonic() + _JOIN_SECONDS
-        if threading.current_thread() not in self.threads:
-            for thread in self.threads:
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
                 thread.join(max(deadline - time.monotonic(), 0))
 
     def _run(self, epoch: int, spans: Sequence[Span]) -> Outcome:

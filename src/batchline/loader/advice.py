@@ -74,7 +74,7 @@ def advice_for(report: Report) -> Iterator[str]:
             yield 'They may also be waiting for the GIL: try executor="processes".'
     else:
         yield f"{shares[slowest]:.0%} of the work is {what}. {remedy}"
-        if 0 < report.workers < cpus:
+        if 0 < report.workers < cpus and not report.note:
             yield f"Only {report.workers} of {cpus} CPUs have a worker: pass workers={cpus}."
     if not report.workers and not report.note:
         yield "Batches are made only when asked for. Leave workers at its default."

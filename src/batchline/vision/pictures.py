@@ -136,7 +136,8 @@ class Encoded:
         stored = np.require(pixels, requirements=["C", "W"])
         view = (stored.swapaxes(0, 1) if is_transposed else stored)[::down, ::across]
         out, first = workspace.empty(view.shape, view.dtype), view.ctypes.data - stored.ctypes.data
-        turn(stored.reshape(-1).view(np.uint8), first, *view.strides[:2], out.view(np.uint8))
+        down, across, _ = view.strides
+        turn(stored.reshape(-1).view(np.uint8), first, down, across, out.view(np.uint8))
         return out
 
 
