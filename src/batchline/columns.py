@@ -8,20 +8,21 @@ from __future__ import annotations
 import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchline.rng import Rows
-from batchline.tree import ABSENT
+from batchline.tree import ABSENT, Marker
 
 C = TypeVar("C", bound="Column")
 Array = NDArray[Any]
 
-_COMPILED_FROM = 256 << 10  # bytes; smaller batches are not worth loading a kernel for
+_COMPILED_FROM_BYTES, _COMPILED_FROM_ROWS = 256 << 10, 64  # less is not worth loading a kernel for
 
 
 class Column(ABC):
@@ -40,6 +41,10 @@ class Column(ABC):
 
     def values(self) -> list[Any]:
         return [self.value(row) for row in range(len(self))]
+
+    def reader(self) -> Callable[[int], Any]:
+        """`value`, for reading most rows once each. Cheap values are all made at once."""
+        return self.value
 
     def thumbnail(self, row: int, side: int) -> bytes | None:
         """One row as a PNG of at most `side` pixels each way, if this column holds images."""
@@ -67,6 +72,12 @@ class Arrays(Column):
     @abstractmethod
     def write(self, out: Array, fill: Any = 0) -> None:
         """Put each row at the start of `out[row]`, and `fill` wherever it does not reach."""
+
+    def write_each(self, outs: Sequence[Array], fill: Any = 0) -> None:
+        """Write to several batches, which take the rows in turn."""
+        bounds = itertools.pairwise(itertools.accumulate(map(len, outs), initial=0))
+        for out, (start, stop) in zip(outs, bounds, strict=True):
+            self.take(slice(start, stop)).write(out, fill)
 
     def value(self, row: int) -> Any:
         one = self.take(slice(row, row + 1))
@@ -101,11 +112,20 @@ class Dense(Arrays):
 
     def value(self, row: int) -> Any:
         value = self.base[row if self.rows is None else self.rows.item(row)]
-        is_scalar = self.base.ndim == 1 and self.base.dtype.kind != "V"
-        return value if is_scalar else value.astype(self.dtype)
+        return value if self._holds_scalars else value.astype(self.dtype)
+
+    def values(self) -> list[Any]:
+        return list(self.array) if self._holds_scalars else super().values()
+
+    def reader(self) -> Callable[[int], Any]:
+        return self.values().__getitem__ if self._holds_scalars else self.value
+
+    @property
+    def _holds_scalars(self) -> bool:
+        return self.base.ndim == 1 and self.base.dtype.kind != "V"
 
     def shapes(self) -> Rows:
-        return np.full((len(self), self.base.ndim - 1), self.base.shape[1:], np.int64)
+        return np.array([self.base.shape[1:]], np.int64).repeat(len(self), axis=0)
 
     def write(self, out: Array, fill: Any = 0) -> None:
         base, flags = self.base, self.base.flags
@@ -133,13 +153,26 @@ class Ragged(Arrays):
     arrays: Array  # of objects
     _dtype: np.dtype[Any]
     _shapes: Rows
+    _is_plain: bool = True  # all are C-contiguous and of that dtype, so a kernel can copy them
 
     @classmethod
     def of(cls, arrays: Sequence[Array], dtype: np.dtype[Any] | None = None) -> Ragged:
         """Hold one or more arrays, which `write` casts to `dtype` (by default the first's)."""
-        shapes = np.array([array.shape for array in arrays], np.int64)
-        dtype = arrays[0].dtype if dtype is None else dtype
-        return cls(object_array(arrays), dtype.newbyteorder("="), shapes)
+        sizes = itertools.chain.from_iterable(map(attrgetter("shape"), arrays))
+        shapes = np.fromiter(sizes, np.int64).reshape(len(arrays), arrays[0].ndim)
+        dtype = (arrays[0].dtype if dtype is None else dtype).newbyteorder("=")
+        is_plain = all(array.flags.c_contiguous for array in arrays)
+        is_plain = is_plain and [array.dtype for array in arrays].count(dtype) == len(arrays)
+        return cls(object_array(arrays), dtype, shapes, is_plain)
+
+    @classmethod
+    def cut(cls, items: Array, starts: Rows, stops: Rows) -> Ragged:
+        """Stretches of one array, along its first axis."""
+        shapes = np.array([items.shape], np.int64).repeat(len(starts), axis=0)
+        shapes[:, 0] = stops - starts
+        arrays = [items[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+        is_plain = items.flags.c_contiguous and items.dtype.isnative
+        return cls(object_array(arrays), items.dtype.newbyteorder("="), shapes, is_plain)
 
     def __len__(self) -> int:
         return len(self.arrays)
@@ -149,7 +182,7 @@ class Ragged(Arrays):
         return self._dtype
 
     def take(self, rows: Rows | slice) -> Ragged:
-        return Ragged(self.arrays[rows], self._dtype, self._shapes[rows])
+        return Ragged(self.arrays[rows], self._dtype, self._shapes[rows], self._is_plain)
 
     def value(self, row: int) -> Any:
         return self.arrays[row].astype(self._dtype)
@@ -158,22 +191,35 @@ class Ragged(Arrays):
         return self._shapes
 
     def write(self, out: Array, fill: Any = 0) -> None:
-        arrays, dtype = self.arrays.tolist(), out.dtype
-        is_large = out.nbytes >= _COMPILED_FROM and out.ndim > 1 and len(arrays) > 1
-        if is_large and all(a.dtype == dtype and a.flags.c_contiguous for a in [*arrays, out]):
+        self.write_each([out], fill)
+
+    def write_each(self, outs: Sequence[Array], fill: Any = 0) -> None:
+        size, rank = sum(out.nbytes for out in outs), self._shapes.shape[1]
+        is_large = len(self) >= (2 if size >= _COMPILED_FROM_BYTES else _COMPILED_FROM_ROWS)
+        fit = (out.dtype == self._dtype and out.flags.c_contiguous for out in outs)
+        if is_large and rank and self._is_plain and all(fit):
             from batchline.copying import stack_padded
 
-            stack_padded(self.arrays, self._shapes, out, fill)
+            stack_padded(self.arrays, self._shapes, outs, fill)
+        elif len(outs) > 1:
+            super().write_each(outs, fill)
+        elif (self._shapes == (out := outs[0]).shape[1:]).all():
+            out[: len(self)] = self.arrays.tolist()
+        elif rank == 1:
+            out[...] = fill
+            for row, array in enumerate(self.arrays.tolist()):
+                out[row, : len(array)] = array
         else:
-            for row, array in enumerate(arrays):
-                _place(array, out[row, ...], fill)
+            for row, array in enumerate(self.arrays.tolist()):
+                _place(array, out[row], fill)
 
     @classmethod
     def join(cls, parts: Sequence[Ragged]) -> Ragged | None:
         if len({(part.dtype, part._shapes.shape[1]) for part in parts}) > 1:
             return None
         arrays = np.concatenate([part.arrays for part in parts])
-        return Ragged(arrays, parts[0].dtype, np.concatenate([part._shapes for part in parts]))
+        shapes = np.concatenate([part._shapes for part in parts])
+        return Ragged(arrays, parts[0].dtype, shapes, all(part._is_plain for part in parts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,11 +242,26 @@ class Objects(Column):
         return _own(self.items.item(row))
 
     def values(self) -> list[Any]:
-        return [_own(item) for item in self.items.tolist()]
+        items = self.items.tolist()
+        return items if _are_immutable(items) else list(map(_own, items))
+
+    def reader(self) -> Callable[[int], Any]:
+        return items.__getitem__ if _are_immutable(items := self.items.tolist()) else self.value
 
     @classmethod
     def join(cls, parts: Sequence[Objects]) -> Objects:
         return Objects.of(itertools.chain.from_iterable(part.items.tolist() for part in parts))
+
+
+class Fresh(Objects):
+    """Values that were made for this read alone, so a batch can have them without a copy."""
+
+    def take(self, rows: Rows | slice) -> Objects:  # type: ignore[override]
+        # Rows that are taken by number may repeat, and then need copies.
+        return Fresh(self.items[rows]) if isinstance(rows, slice) else super().take(rows)
+
+    def values(self) -> list[Any]:
+        return self.items.tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,7 +311,9 @@ def interleave(groups: Sequence[tuple[Rows, Column]]) -> Column:
 def absent(column: Column) -> list[int]:
     """The rows that lack this field, which only some rows have."""
     if isinstance(column, Objects) and column.items.dtype == object:
-        return [row for row, item in enumerate(column.items.tolist()) if item is ABSENT]
+        items = column.items.tolist()
+        is_any = Marker in set(map(type, items))
+        return [row for row, item in enumerate(items) if item is ABSENT] if is_any else []
     if isinstance(column, Chain):
         return [at[row] for at, part in column.groups() for row in absent(part)]
     return []
@@ -273,11 +336,17 @@ def _place(array: Array, out: Array, fill: Any) -> None:
 _IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})
 
 
+def _are_immutable(values: list[Any]) -> bool:
+    return _IMMUTABLE.issuperset(map(type, values))
+
+
 def _own(value: Any) -> Any:
     """A copy deep enough that the usual edits in place do not reach the source."""
     kind = type(value)
     if kind in _IMMUTABLE:
         return value
+    if kind is np.ndarray:
+        return value.copy("K")
     if kind is dict:
         return {key: _own(item) for key, item in value.items()}
     if kind is tuple:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from batchline.jit import copy_bytes, kernel
+from batchline.jit import copy_bytes, helper, kernel
 
 Array = NDArray[Any]
 
@@ -19,22 +20,42 @@ _DATA_OFFSET = object.__basicsize__  # of the pointer that PyArray_DATA reads, f
 _READ_AHEAD = 2048  # bytes; the CPU's own prefetching starts afresh on every page
 
 
-def stack_padded(arrays: Array, shapes: Array, out: Array, fill: Any) -> None:
-    """Put each array at the start of `out[row]`, and `fill` in the rest.
+def stack_padded(arrays: Array, shapes: Array, outs: Sequence[Array], fill: Any) -> None:
+    """Put each array at the start of a row of the batches `outs`, and `fill` in the rest.
 
-    All must be C-contiguous, with `out`'s dtype.
+    All must be C-contiguous, and of one dtype.
     """
-    objects, line = np.ascontiguousarray(arrays), np.array(fill, out.dtype).reshape(1)
-    sizes, flat = np.array(out.shape[1:], np.int64), out.reshape(-1).view(np.uint8)
+    sources, targets = np.ascontiguousarray(arrays), np.fromiter(outs, object)
+    sizes = np.array([out.shape for out in outs], np.int64)
+    element = np.array([fill], outs[0].dtype).view(np.uint8)
     shapes = np.ascontiguousarray(shapes)
-    if len(arrays) != len(out) or not _stack(
-        objects.ctypes.data, shapes, sizes, flat, line.view(np.uint8)
+    if sizes.shape[1] != shapes.shape[1] + 1 or not _stack_each(
+        sources.ctypes.data, shapes, targets.ctypes.data, sizes, element
     ):
-        raise ValueError(f"arrays of up to {shapes.max(axis=0)} do not fit {out.shape}")
+        raise ValueError(f"arrays of up to {shapes.max(axis=0)} do not fit {sizes.tolist()}")
 
 
 @kernel
-def _stack(objects: int, shapes: Array, sizes: Array, out: Array, element: Array) -> bool:
+def _stack_each(sources: int, shapes: Array, targets: int, sizes: Array, element: Array) -> bool:
+    if sizes[:, 0].sum() != len(shapes):
+        return False
+    first = 0
+    for batch in range(len(sizes)):
+        own, to = shapes[first : first + sizes[batch, 0]], _data_of(targets, batch)
+        if not _stack(sources + 8 * first, own, sizes[batch, 1:], to, element):
+            return False
+        first += len(own)
+    return True
+
+
+@helper
+def _data_of(objects: int, index: int) -> int:
+    """Where the elements of one array are, given the address of an array of arrays."""
+    return _pointer_at(_pointer_at(objects + 8 * index) + _DATA_OFFSET)
+
+
+@helper
+def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -> bool:
     last = 0  # the axes after the last padded one are copied with it, as a line of bytes
     for row in range(len(shapes)):
         for axis in range(len(sizes)):
@@ -46,14 +67,14 @@ def _stack(objects: int, shapes: Array, sizes: Array, out: Array, element: Array
     for axis in range(len(sizes)):
         lines *= sizes[axis] if axis < last else 1
         unit *= sizes[axis] if axis > last else 1
-    line, to = unit * sizes[last], np.intp(out.ctypes.data)
+    line = unit * sizes[last]
     fill = np.empty(line, np.uint8)
     for at in range(0, line, len(element)):
         for byte in range(len(element)):
             fill[at + byte] = element[byte]
 
     for row in range(len(shapes)):
-        source = _pointer_at(_pointer_at(objects + 8 * row) + _DATA_OFFSET)
+        source = _data_of(sources, row)
         is_narrower = False
         for axis in range(last):
             is_narrower |= shapes[row, axis] < sizes[axis]

@@ -58,10 +58,12 @@ class Table:
         return cls(fields, np.arange(len(next(iter(fields.values())))))
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Any], slots: Rows | None = None) -> Table:
+    def from_rows(
+        cls, rows: Sequence[Any], slots: Rows | None = None, kind: type[Objects] = Objects
+    ) -> Table:
         form, fields = tree.split(rows)
         slots = np.arange(len(rows)) if slots is None else slots
-        return cls({key: Objects.of(values) for key, values in fields.items()}, slots, form)
+        return cls({key: kind.of(values) for key, values in fields.items()}, slots, form)
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -111,7 +113,7 @@ class Table:
 
     def take(self, rows: Rows | slice) -> Table:
         taken = {key: column.take(rows) for key, column in self.columns.items()}
-        return replace(self, columns=taken, slots=self.slots[rows])
+        return Table(taken, self.slots[rows], self.form, self.declared)
 
     def row(self, row: int) -> Any:
         return tree.build(self.form, {key: c.value(row) for key, c in self.columns.items()})
@@ -122,6 +124,8 @@ class Table:
         rows = zip(*(column.values() for column in self.columns.values()), strict=True)
         if self.form is tuple:
             return list(rows)
+        if self.form is dict and not any(map(columns.absent, self.columns.values())):
+            return list(map(dict, map(zip, itertools.repeat(self.columns), rows)))
         return [tree.build(self.form, dict(zip(self.columns, row, strict=True))) for row in rows]
 
 

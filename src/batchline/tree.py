@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
+from operator import itemgetter
 from typing import Any
 
 Key = Hashable
@@ -34,13 +36,17 @@ def form_of(kind: type[Any]) -> Form:
 
 def split(rows: Sequence[Any]) -> tuple[Form, dict[Key, Sequence[Any]]]:
     """Turn rows into the values of each field, one level deep. Unlike rows count as bare."""
-    forms = {form_of(kind) for kind in set(map(type, rows))}
+    kinds = set(map(type, rows))
+    if kinds == {dict} and sum(map(len, rows)) == len(rows[0]) * len(rows):
+        with suppress(KeyError):  # nearly always, they all have the same keys
+            return dict, {key: list(map(itemgetter(key), rows)) for key in rows[0]}
+    forms = set(map(form_of, kinds))
     form = forms.pop() if len(forms) == 1 else None
     if form is dict:
         keys = dict.fromkeys(itertools.chain.from_iterable(rows))
         return dict, {key: [row.get(key, ABSENT) for row in rows] for key in keys}
     if form is not None and len(set(map(len, rows))) == 1:
-        return form, dict(enumerate(zip(*rows, strict=True)))
+        return form, {index: list(map(itemgetter(index), rows)) for index in range(len(rows[0]))}
     return None, {BARE: rows}
 
 

@@ -1,8 +1,49 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import checksum
 
 import batchline as bl
+from batchline.collation import Collator
+from batchline.table import Table
+
+SIZES = st.integers(0, 3)
+KINDS = [
+    st.integers(0, 9),
+    st.floats(0, 9),
+    st.text(max_size=1),
+    st.lists(st.integers(0, 9), max_size=3),
+    st.lists(st.floats(0, 9), max_size=3),
+    SIZES.map(np.arange),
+    SIZES.map(np.ones),
+    st.tuples(SIZES, SIZES).map(np.ones),
+    st.just(np.ones(2)),
+    st.just(np.ones(3)),
+    st.just({"a": 1, "b": np.ones(2)}),
+    st.just({"b": np.ones(2), "a": 2}),
+    st.just({"a": 0.5}),
+    st.just((1, "a")),
+    st.just((1, "a", 2)),
+]
+
+
+@given(st.data(), st.sampled_from([None, bl.Pad(axis="all", value=7, lengths="n", mask="m")]))
+def test_batches_made_together_equal_those_made_alone(data, pad):
+    kinds = st.sampled_from(data.draw(st.lists(st.sampled_from(KINDS), min_size=1, max_size=2)))
+    batches, expected = [], []
+    for _ in range(4):
+        values = data.draw(st.lists(data.draw(kinds), min_size=1, max_size=3))
+        rows = [{"x": value} for value in values] * data.draw(st.sampled_from([1, 30]))
+        with suppress(bl.DataError, ValueError):
+            expected.append(bl.collate(rows, pad and {"x": pad}))
+            batches.append(rows)
+    if batches:
+        table = Table.from_rows([row for rows in batches for row in rows])
+        made = Collator(pad and {"x": pad})(table, np.cumsum([0, *map(len, batches)]).tolist())
+        assert (repr(made), checksum(made)) == (repr(expected), checksum(expected))
 
 
 @pytest.mark.parametrize("odd", [0, 3])

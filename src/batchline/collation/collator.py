@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from batchline import checks, tree, workspace
+from batchline import checks, tree
 from batchline.collation.padding import Pad
-from batchline.collation.values import Mismatch, as_arrays, require_alike, with_tuples
-from batchline.columns import Array, Arrays, Column, Objects
+from batchline.collation.values import (
+    Mismatch,
+    as_arrays,
+    convert_alike,
+    is_uniform,
+    require_alike,
+    with_tuples,
+)
+from batchline.collation.writing import written
+from batchline.columns import Array, Arrays, Fresh, Objects
 from batchline.errors import DataError, UnknownKey, UsageError
 from batchline.storage.limits import NESTING, too_deep
 from batchline.table import Table
@@ -19,8 +28,7 @@ from batchline.tree import ABSENT, BARE, DROP, Key
 
 Path = tuple[Key, ...]
 Padding = Mapping[Any, Pad] | Pad | None
-
-_SHARED_FROM = 4 << 20  # bytes; copying less takes no longer than calling for help
+Batches = tuple[list[Any], dict[str, list[Array]]]  # of one field, and of those that padding adds
 
 
 def collate(rows: Iterable[Any], pad: Padding = None) -> Any:
@@ -87,62 +95,66 @@ class Collator:
             batches = [tree.extended(b, name, v) for b, v in zip(batches, values, strict=True)]
         return batches
 
-    def _field(
-        self, table: Table, key: Key, bounds: Sequence[int], path: Path
-    ) -> tuple[list[Any], dict[str, list[Array]]]:
-        """One field of each batch, and the fields that padding it adds."""
-        column, pad, parts = table.columns[key], self._pads.get(path), itertools.pairwise(bounds)
-        if pad is None and (rule := table.stacking(key)):
+    def _field(self, table: Table, key: Key, bounds: Sequence[int], path: Path) -> Batches:
+        column, parts = table.columns[key], itertools.pairwise(bounds)
+        if path not in self._pads and (rule := table.stacking(key)):
             return [rule.stacked(column.take(slice(*part))) for part in parts], {}
-        if isinstance(column, Arrays):
-            self._require_leaf(path)
-        if pad is None and isinstance(column, Arrays) and _is_uniform(shapes := column.shapes()):
-            # Small batches are cut from one array: one copy, and one release of the GIL, for all.
-            whole = _written(column, shapes[0].tolist())
-            return [whole[start:stop] for start, stop in parts], {}
+        if not isinstance(column, Arrays | Objects):
+            column = Fresh.of(column.values())
+        if len(bounds) > 2:
+            with suppress(Mismatch):  # rows of different batches need not go together
+                if together := self._stacked(column, table.slots, bounds, path):
+                    return together
         values: list[Any] = []
         added: dict[str, list[Array]] = {}
         for start, stop in parts:
-            part = slice(start, stop)
+            part = column if len(bounds) == 2 else column.take(slice(start, stop))
             try:
-                value, more = self._stacked(column.take(part), table.slots[part], path)
+                made = self._stacked(part, table.slots[start:stop], [0, stop - start], path)
             except Mismatch as mismatch:
                 cause = f"{_name(path)} {mismatch.problem}"
                 slot = int(table.slots[start + mismatch.index])
                 raise DataError(cause, row=slot, remedy=mismatch.remedy) from None
-            values.append(value)
-            for name, array in more.items():
-                added.setdefault(name, []).append(array)
+            assert made is not None
+            values += made[0]
+            for name, arrays in made[1].items():
+                added.setdefault(name, []).extend(arrays)
         return values, added
 
-    def _stacked(self, column: Column, slots: Array, path: Path) -> tuple[Any, dict[str, Array]]:
+    def _stacked(
+        self, column: Arrays | Objects, slots: Array, bounds: Sequence[int], path: Path
+    ) -> Batches | None:
+        """Batches made together, which shares the fixed costs. None if that could change one."""
         pad = self._pads.get(path)
-        if not isinstance(column, Arrays):
-            values = column.items.tolist() if isinstance(column, Objects) else column.values()
+        if isinstance(column, Objects):
+            values, is_padded = column.items.tolist(), pad is not None
             kinds = set(map(type, values))
-            if _structure(values, kinds, is_padded=pad is not None) is not None:
+            if len(bounds) > 2 and not convert_alike(values, kinds, lists_too=is_padded):
+                return None
+            if _structure(values, kinds, is_padded=is_padded) is not None:
                 if len(path) >= NESTING.value:
                     raise too_deep()
-                nested = Table.from_rows(values, slots)
-                return self._batches(nested, [0, len(values)], path)[0], {}
+                nested = Table.from_rows(values, slots, type(column))
+                return self._batches(nested, bounds, path), {}
             if values[0] is ABSENT:  # only rows of other batches have it
-                if pad is not None:
+                if is_padded:
                     raise UnknownKey(f"There is no {_name(path)} to pad.")
-                return ABSENT, {}
+                return [ABSENT] * (len(bounds) - 1), {}
             self._require_leaf(path)
-            if (arrays := as_arrays(values, lists_too=pad is not None)) is None:
-                if pad is not None:
+            if (arrays := as_arrays(values, kinds, lists_too=is_padded)) is None:
+                if is_padded:
                     raise UsageError(f"Only numbers can be padded, and {_name(path)} holds none.")
-                is_shared = isinstance(column, Objects) and not kinds <= {str, bytes}
-                return column.values() if is_shared else values, {}
+                values = values if kinds <= {str, bytes} else column.values()
+                return [values[start:stop] for start, stop in itertools.pairwise(bounds)], {}
             column = arrays
+        self._require_leaf(path)
         shapes = column.shapes()
         _require_stackable(shapes, pad.axes(shapes.shape[1]) if pad else [], path)
         if pad is None:
-            return _written(column, shapes[0].tolist()), {}
-        shape = pad.shape(shapes)
-        out = _written(column, shape.tolist(), pad.fill(column.dtype))
-        return out, pad.added_fields(shapes, shape)
+            return written(column, bounds, shapes[:1]), {}
+        padded = pad.shapes(shapes, bounds)
+        batches = written(column, bounds, padded, pad.fill(column.dtype))
+        return batches, pad.added_fields(shapes, padded, bounds)
 
     def _require_leaf(self, path: Path) -> None:
         for key in self._padded_fields(path):
@@ -160,22 +172,19 @@ def _structure(values: list[Any], kinds: set[type], *, is_padded: bool) -> tree.
             return "is a single value"
         return "is a dict" if form is dict else f"is a {form.__name__} of {len(value)}"
 
-    if tree.Marker in kinds or any(map(tree.form_of, kinds)):
+    form = tree.form_of(type(values[0]))
+    is_alike = len(kinds) == 1 and (form in (dict, None) or len(set(map(len, values))) == 1)
+    if tree.Marker in kinds or (not is_alike and any(map(tree.form_of, kinds))):
         remedy = "Give all rows the same fields. For values that vary in number, use a list."
         require_alike(values, describe, describe, remedy)
         if not is_padded:  # two classes of named tuple can have one name
             require_alike(values, lambda value: tree.form_of(type(value)), repr, remedy)
-    form = tree.form_of(type(values[0]))
     return None if is_padded and form is not dict else form
-
-
-def _is_uniform(shapes: Array) -> bool:
-    return shapes.size == 0 or shapes[1:].tobytes() == shapes[:-1].tobytes()
 
 
 def _require_stackable(shapes: Array, padded: list[int], path: Path) -> None:
     fixed = [axis for axis in range(shapes.shape[1]) if axis not in padded]
-    if not _is_uniform(shapes[:, fixed]):
+    if fixed and not is_uniform(shapes[:, fixed] if padded else shapes):
         pad = 'bl.Pad(axis="all")'
         example = f"{{{_key(path)!r}: {pad}}}" if path else pad
         require_alike(
@@ -184,15 +193,6 @@ def _require_stackable(shapes: Array, padded: list[int], path: Path) -> None:
             lambda shape: f"has shape {tuple(shape)}",
             f"Resize the rows to one shape, or pass pad={example}.",
         )
-
-
-def _written(column: Arrays, shape: list[int], fill: Any = 0) -> Array:
-    out = workspace.empty((len(column), *shape), column.dtype)
-    if column.is_costly or out.nbytes >= _SHARED_FROM:
-        workspace.share(lambda rows: column.take(rows).write(out[rows], fill), len(column))
-    else:
-        column.write(out, fill)
-    return out
 
 
 def _key(path: Path) -> Key:

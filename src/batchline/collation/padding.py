@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 
 from batchline import checks, tree, workspace
 from batchline.collation.values import Mismatch, as_numpy, is_array
-from batchline.columns import Array, Dense
+from batchline.collation.writing import written
+from batchline.columns import Array, Dense, Ragged
 from batchline.errors import UsageError
 from batchline.rng import Rows
 
@@ -70,17 +72,18 @@ class Pad:
             )
         return list(inside)
 
-    def shape(self, shapes: Rows) -> Rows:
-        """The shape that rows with these shapes are padded to."""
-        shape: Rows = shapes.max(axis=0)
-        axes, sizes = self.axes(len(shape)), _as_tuple(self.to)
+    def shapes(self, shapes: Rows, bounds: Sequence[int]) -> Rows:
+        """The shape that each batch's rows are padded to, given the shapes of all rows."""
+        padded: Rows = np.maximum.reduceat(shapes, bounds[:-1])
+        axes, sizes = self.axes(shapes.shape[1]), _as_tuple(self.to)
         for axis, size in zip(axes, sizes * len(axes), strict=False):
-            if size is not None and shape[axis] > size:
-                problem = f"has length {shape[axis]} on axis {axis}, more than Pad's to={size}"
-                remedy = "Raise `to`, or shorten or filter out such rows."
-                raise Mismatch(int(shapes[:, axis].argmax()), problem, remedy)
-            shape[axis] = shape[axis] if size is None else size
-        return shape
+            if size is not None:
+                if (longest := padded[:, axis].max()) > size:
+                    problem = f"has length {longest} on axis {axis}, more than Pad's to={size}"
+                    remedy = "Raise `to`, or shorten or filter out such rows."
+                    raise Mismatch(int(shapes[:, axis].argmax()), problem, remedy)
+                padded[:, axis] = size
+        return padded
 
     def fill(self, dtype: np.dtype[Any]) -> Any:
         with np.errstate(all="ignore"):
@@ -90,14 +93,17 @@ class Pad:
             raise UsageError(f"Pad's value={self.value} does not fit {dtype}. Widen the field.")
         return fill
 
-    def added_fields(self, shapes: Rows, shape: Rows) -> dict[str, Array]:
-        axes = self.axes(len(shape))
+    def added_fields(
+        self, shapes: Rows, padded: Rows, bounds: Sequence[int]
+    ) -> dict[str, list[Array]]:
+        """The lengths and the mask of each batch, where they are asked for."""
+        axes = self.axes(shapes.shape[1])
         lengths, added = shapes[:, axes], {}
         if self.lengths is not None:
-            is_one_axis = isinstance(self.axis, Integral)
-            added[self.lengths] = _owned(lengths[:, 0] if is_one_axis else lengths)
+            whole = _owned(lengths[:, 0] if isinstance(self.axis, Integral) else lengths)
+            added[self.lengths] = [whole[start:stop] for start, stop in itertools.pairwise(bounds)]
         if self.mask is not None:
-            added[self.mask] = _mask(lengths, shape[axes].tolist(), self.mask_dtype)
+            added[self.mask] = written(_ones(lengths, self.mask_dtype), bounds, padded[:, axes])
         return added
 
 
@@ -111,19 +117,13 @@ def _owned(array: Array) -> Array:
     return out
 
 
-def _mask(lengths: Rows, sizes: list[int], dtype: Any) -> Array:
-    mask = workspace.empty((len(lengths), *sizes), dtype)
-    if not sizes:
-        return _owned(np.ones_like(mask))
-    if len(sizes) == 1:
-        return np.less(np.arange(sizes[0]), lengths, out=mask)
-
-    def paint(rows: slice) -> None:
-        for plane, extent in zip(mask[rows], lengths[rows].tolist(), strict=True):
-            Dense(np.broadcast_to(mask.dtype.type(1), extent)).write(plane)
-
-    workspace.share(paint, len(mask))
-    return mask
+def _ones(shapes: Rows, dtype: Any) -> Ragged:
+    """A column of ones in these shapes. Padded with zeros, it is a mask."""
+    if shapes.shape[1] == 1:
+        lengths = shapes[:, 0]
+        return Ragged.cut(np.ones(lengths.max(), dtype), np.zeros_like(lengths), lengths)
+    one = np.ones((), dtype)
+    return Ragged.of([np.broadcast_to(one, shape) for shape in shapes.tolist()])
 
 
 def with_fields(batch: Any, rows: int) -> Any:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -15,7 +17,7 @@ from batchline.errors import UsageError
 
 _PYTHON_DTYPES = {bool: np.bool_, int: np.int64, float: np.float32, complex: np.complex64}
 _EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 2**24, 2**53
-_STACKED_UP_TO = 4096  # bytes in a row; copying less costs less than a Python call for it
+_STACKED_UP_TO = 4096  # bytes in a row; smaller ones are worth one copy, to be gathered faster
 
 
 class Mismatch(Exception):
@@ -71,40 +73,67 @@ def column_of(name: str, values: Any) -> Column:
         raise UsageError(
             f"{name} must be an array, a tensor or a list, not {type(values).__name__}."
         )
+    kinds = set(map(type, values))
     try:
-        arrays = as_arrays(values)
+        arrays = as_arrays(values, kinds)
     except Mismatch:  # a filter or a function may yet mend these rows; if not, collation says so
         arrays = None
-    if arrays and arrays.dtype == np.float32 and set(map(type, values)) <= {int, float}:
+    if arrays and arrays.dtype == np.float32 and kinds <= {int, float}:
         return Objects.of(map(float, values))  # functions see every digit; only batches are rounded
+    if isinstance(arrays, Ragged) and arrays.arrays[0].nbytes <= _STACKED_UP_TO:
+        return (
+            Dense(np.array(arrays.arrays.tolist(), arrays.dtype))
+            if is_uniform(arrays.shapes())
+            else arrays
+        )
     return arrays or Objects.of(values)
 
 
-def as_arrays(values: Sequence[Any], *, lists_too: bool = False) -> Arrays | None:
-    """The values as a column of arrays, or None if they are not numbers and stay a list."""
-    examples = dict(zip(map(type, values), values, strict=True))
+def is_uniform(shapes: Array) -> bool:
+    return shapes.size == 0 or shapes[1:].tobytes() == shapes[:-1].tobytes()
+
+
+def convert_alike(values: Sequence[Any], kinds: set[type], *, lists_too: bool) -> bool:
+    """Whether any of these values would get the dtype, or the fields, that all get together."""
+    if len(kinds) > 1 or (lists_too and isinstance(values[0], list | tuple)):
+        return False
+    if isinstance(values[0], Mapping):
+        return len(set(map(tuple, values))) == 1
+    has_dtypes = isinstance(values[0], np.ndarray | np.generic) or is_array(values[0])
+    return not has_dtypes or len(_dtypes(values)) == 1
+
+
+def _dtypes(arrays: Sequence[Any]) -> set[Any]:
+    dtypes = list(map(attrgetter("dtype"), arrays))
+    return {dtypes[0]} if dtypes.count(dtypes[0]) == len(dtypes) else set(dtypes)  # hashing is slow
+
+
+def as_arrays(values: Sequence[Any], kinds: set[type], *, lists_too: bool = False) -> Arrays | None:
+    """The values, of those types, as a column of arrays. None if they are not numbers."""
+    examples = (
+        values[-1:]
+        if len(kinds) == 1
+        else dict(zip(map(type, values), values, strict=True)).values()
+    )
 
     def is_numeric(value: Any) -> bool:
         is_sequence = lists_too and isinstance(value, list | tuple)
         return is_sequence or isinstance(value, int | float | complex) or is_array(value)
 
-    numeric = [is_numeric(example) for example in examples.values()]
+    numeric = [is_numeric(example) for example in examples]
     if not any(numeric):
         return None
     if not all(numeric):
         require_alike(values, is_numeric, _described, "Give every row a number, or none.")
-    if all(issubclass(kind, int | float | complex | np.generic) for kind in examples):
-        return Dense(_scalars(values))
-    arrays = values if examples.keys() == {np.ndarray} else _converted(values)
-    dtypes = set(map(attrgetter("dtype"), arrays))
+    if all(issubclass(kind, int | float | complex | np.generic) for kind in kinds):
+        return Dense(_scalars(values, kinds))
+    arrays = values if kinds == {np.ndarray} else _converted(values)
+    dtypes = _dtypes(arrays)
     if any(dtype.kind in "OSTU" for dtype in dtypes):
         return None
     dtype = _common_dtype(values, dtypes)
-    shapes = set(map(attrgetter("shape"), arrays))
-    if len(set(map(len, shapes))) > 1:
+    if len({array.ndim for array in arrays}) > 1:
         require_alike(arrays, np.ndim, lambda a: f"has shape {a.shape}", "Give all rows one rank.")
-    if len(shapes) == 1 and arrays[0].nbytes <= _STACKED_UP_TO:
-        return Dense(np.array(arrays, dtype))
     return Ragged.of(arrays, dtype)
 
 
@@ -127,8 +156,8 @@ def _described(value: Any) -> str:
     return "is None" if value is None else f"is of type {type(value).__name__}"
 
 
-def _scalars(values: Sequence[Any]) -> Array:
-    dtypes = {_scalar_dtype(kind, values) for kind in set(map(type, values))}
+def _scalars(values: Sequence[Any], kinds: set[type]) -> Array:
+    dtypes = {_scalar_dtype(kind, values) for kind in kinds}
     dtype = _common_dtype(values, dtypes)
     try:
         with np.errstate(over="raise"):
@@ -169,6 +198,9 @@ def _converted(values: Sequence[Any]) -> list[Array]:
 
 def _listed(value: Any) -> Array:
     """Numbers in lists, with the dtype that they would have as rows."""
+    if isinstance(value, list | tuple) and value and type(value[0]) is int:
+        with suppress(struct.error):  # several times as fast as NumPy, if all of them fit
+            return np.frombuffer(struct.pack(f"{len(value)}q", *value), np.int64)
     array = np.asarray(value)
     if not array.size:
         return array.astype(np.int64)
@@ -177,7 +209,7 @@ def _listed(value: Any) -> Array:
     while isinstance(value, list | tuple) and isinstance(value[0], list | tuple):
         value = [item for part in value for item in part]
     flat = value if isinstance(value, list | tuple) else [value]
-    return array if np.ndim(flat[0]) else _scalars(flat).reshape(array.shape)
+    return array if np.ndim(flat[0]) else _scalars(flat, set(map(type, flat))).reshape(array.shape)
 
 
 def _common_dtype(values: Sequence[Any], dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import (
+    Callable,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import methodcaller
+from itertools import count, repeat
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -19,6 +28,8 @@ from batchline.ops.base import Op
 from batchline.rng import Draws, Rows, generators
 from batchline.table import Table
 from batchline.tree import ABSENT, DROP, Key
+
+_UNREAD = object()  # in a Row, a value that is still in its column
 
 
 @dataclass(frozen=True)
@@ -45,17 +56,16 @@ class UserFunction:
     def name(self) -> str:
         return str(getattr(self.function, "__name__", type(self.function).__name__))
 
-    def __call__(self, values: Sequence[Any], draws: Draws) -> list[Any]:
+    def __call__(self, values: Iterable[Any], draws: Draws) -> Iterator[Any]:
         """The function's result for each value. `draws` has a row for each."""
-        function, results = self.function, []
+        function = self.function
         rngs = generators(draws) if self.is_random else None
         try:
             for value in values:
                 workspace.checkpoint()
-                results.append(function(value, rng=next(rngs)) if rngs else function(value))
+                yield function(value, rng=next(rngs)) if rngs else function(value)
         except StopIteration as error:  # it would end the user's loop as if the epoch were over
             raise RuntimeError(f"{self.name} raised StopIteration") from error
-        return results
 
 
 def _signature(function: Callable[..., Any], *, follow_wrapped: bool) -> inspect.Signature:
@@ -74,19 +84,30 @@ def as_op(op: Op | Callable[..., Any]) -> Op:
     return MapRows(UserFunction(checks.function("An op", op)))
 
 
+class _Readers(dict[Key, Callable[[int], Any]]):
+    """For each field, the function from a row's number to its value, made when first needed."""
+
+    def __init__(self, make: Callable[[Key], Callable[[int], Any]]) -> None:
+        self._make = make
+
+    def __missing__(self, key: Key) -> Callable[[int], Any]:
+        self[key] = reader = self._make(key)
+        return reader
+
+
 class Row(MutableMapping[Any, Any]):
     """A dict row that takes a value from its column, and so decodes an image, only when read."""
 
-    __slots__ = ("_fields", "_read")
+    __slots__ = ("_fields", "_number", "_readers")
 
-    def __init__(self, fields: dict[Key, Any], read: Callable[[Column], Any]) -> None:
-        self._fields = fields  # a Column stands for a value that is still unread
-        self._read = read
+    def __init__(self, fields: dict[Key, Any], readers: _Readers, number: int) -> None:
+        self._fields = fields
+        self._readers = readers
+        self._number = number
 
     def __getitem__(self, key: Key) -> Any:
-        value = self._fields[key]
-        if _is_unread(value):
-            value = self._fields[key] = self._read(value)
+        if (value := self._fields[key]) is _UNREAD:
+            value = self._fields[key] = self._readers[key](self._number)
         return value
 
     def __setitem__(self, key: Key, value: Any) -> None:
@@ -105,10 +126,10 @@ class Row(MutableMapping[Any, Any]):
         return len(self._fields)
 
     def __or__(self, other: Mapping[Any, Any]) -> Row:
-        return Row({**self._fields, **other}, self._read)
+        return Row({**self._fields, **other}, self._readers, self._number)
 
     def __ror__(self, other: Mapping[Any, Any]) -> Row:
-        return Row({**other, **self._fields}, self._read)
+        return Row({**other, **self._fields}, self._readers, self._number)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -116,23 +137,22 @@ class Row(MutableMapping[Any, Any]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
+    def keys(self) -> KeysView[Key]:
+        return self._fields.keys()
+
     def copy(self) -> Row:
         return self | {}
 
 
-def _is_unread(value: Any) -> bool:
-    return Column in type(value).__mro__  # several times faster than an ABC's isinstance
-
-
-def _lazy_rows(table: Table) -> list[Any]:
+def _lazy_rows(table: Table) -> Iterable[Any]:
+    """The rows, each made in its turn. Thousands alive at once would bring on full collections."""
     if table.form is not dict:
         return table.rows()
-    fields = dict(table.columns)
-    rows = [Row(fields.copy(), methodcaller("value", row)) for row in range(len(table))]
+    fields = list(map(dict.copy, repeat(dict.fromkeys(table.columns, _UNREAD), len(table))))
     for key, column in table.columns.items():
         for index in columns.absent(column):
-            del rows[index][key]
-    return rows
+            del fields[index][key]
+    return map(Row, fields, repeat(_Readers(lambda key: table.columns[key].reader())), count())
 
 
 @dataclass(frozen=True)
@@ -150,7 +170,8 @@ class MapRows(Op):
         return self.function.name
 
     def apply(self, table: Table, draws: Draws) -> Table:
-        results = self.function(_lazy_rows(table), draws)
+        returned = self.function(_lazy_rows(table), draws)
+        results = [row._fields if type(row) is Row else row for row in returned]
         kinds = set(map(type, results))
         if type(None) in kinds:
             remedy = "Return the row, or bl.DROP to leave it out."
@@ -159,25 +180,35 @@ class MapRows(Op):
         if tree.Marker in kinds:
             kept = np.flatnonzero([result is not DROP for result in results])
             results = [results[index] for index in kept.tolist()]
-        if all(issubclass(kind, Mapping) for kind in kinds - {tree.Marker}) and results:
-            _, fields = tree.split([row._fields if type(row) is Row else row for row in results])
-            made = {key: _column(values, kept) for key, values in fields.items()}
+        if results and all(issubclass(kind, Mapping) for kind in kinds - {tree.Marker}):
+            _, fields = tree.split(results)
+            made = {key: _column(values, table, key, kept) for key, values in fields.items()}
             after = Table(made, table.slots[kept])
         else:
-            after = Table.from_rows(with_tuples(results), table.slots[kept])
+            rows = (
+                [_filled_in(row, table, n) for row, n in zip(results, kept.tolist(), strict=True)]
+                if dict in kinds
+                else results
+            )
+            after = Table.from_rows(with_tuples(rows), table.slots[kept])
         return replace(after, declared=table.declared) if after.form is table.form else after
 
 
-def _column(values: Sequence[Any], rows: Rows) -> Column:
-    """A column of values, of which any may be the column that still holds its row."""
-    kinds = set(map(type, values))
-    if not any(Column in kind.__mro__ for kind in kinds):
+def _filled_in(row: Any, table: Table, number: int) -> Any:
+    if type(row) is not dict:
+        return row
+    return {k: table.columns[k].value(number) if v is _UNREAD else v for k, v in row.items()}
+
+
+def _column(values: Sequence[Any], table: Table, key: Key, rows: Rows) -> Column:
+    """A column of one field's values, of which any may still be in those rows of the table."""
+    if not any(map(is_, values, repeat(_UNREAD))):
         return Objects.of(values)
-    if len(kinds) == 1:
-        return values[0].take(rows)
-    is_unread = np.array([_is_unread(value) for value in values])
+    is_unread = np.fromiter(map(is_, values, repeat(_UNREAD)), bool)
     unread, read = np.flatnonzero(is_unread), np.flatnonzero(~is_unread)
-    passed = values[unread[0]].take(rows[unread])
+    passed = table.columns[key].take(rows[unread])
+    if not read.size:
+        return passed
     made = Objects.of(values[index] for index in read.tolist())
     return columns.interleave([(unread, passed), (read, made)])
 
@@ -191,14 +222,14 @@ class KeepRows(Op):
 
     def apply(self, table: Table, draws: Draws) -> Table:
         if self.batched:
-            answers = np.asarray(self.function([_lazy_batch(table)], draws)[0])
+            answers = np.asarray(*self.function([_lazy_batch(table)], draws))
             if answers.shape != (len(table),):
                 raise UsageError(
                     f"With batched=True, {self.function.name} must return a bool for each row of "
                     f"its batch, not an array of shape {answers.shape}."
                 )
         else:
-            answers = np.array([bool(keep) for keep in self.function(_lazy_rows(table), draws)])
+            answers = np.fromiter(map(bool, self.function(_lazy_rows(table), draws)), bool)
         return Table({}, table.slots[np.flatnonzero(answers)])
 
 
@@ -211,5 +242,6 @@ def _lazy_batch(table: Table) -> Any:
         except DataError:
             return [None if value is ABSENT else value for value in column.values()]
 
-    batch = Row(dict(table.columns), stacked)
+    readers = _Readers(lambda key: lambda _: stacked(table.columns[key]))
+    batch = Row(dict.fromkeys(table.columns, _UNREAD), readers, 0)
     return batch if table.form is dict else tree.build(table.form, batch)

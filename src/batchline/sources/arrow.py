@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from batchline.columns import Array, Column, Dense, Ragged, interleave, object_array
+from batchline.columns import Array, Column, Dense, Ragged, interleave
 from batchline.rng import Rows
 
 
@@ -38,6 +37,9 @@ class Values(Column):
         is_stretch = len(self) > 0 and (np.diff(self.rows) == 1).all()
         chosen = self.array.slice(self.rows[0], len(self)) if is_stretch else self._taken()
         return chosen.to_pylist()
+
+    def reader(self) -> Callable[[int], Any]:
+        return self.values().__getitem__
 
     def _taken(self) -> pa.Array:
         return self.array.take(from_numpy(self.rows))
@@ -129,9 +131,8 @@ def _arrays(array: pa.Array) -> Column:
     if not pa.types.is_large_list(array.type):
         return Dense(_stacked(array))
     items, bounds = _stacked(array.values), offsets(array)
-    shapes = np.full((len(array), items.ndim), items.shape, np.int64)
-    shapes[:, 0] = lengths = np.diff(bounds)
-    if lengths.min() == lengths.max():
-        return Dense(items[bounds[0] : bounds[-1]].reshape(len(array), *shapes[0]))
-    rows = object_array(items[start:stop] for start, stop in itertools.pairwise(bounds.tolist()))
-    return Ragged(rows, items.dtype, shapes)
+    if (lengths := np.diff(bounds)).min() == lengths.max():
+        return Dense(
+            items[bounds[0] : bounds[-1]].reshape(len(array), lengths[0], *items.shape[1:])
+        )
+    return Ragged.cut(items, bounds[:-1], bounds[1:])

@@ -1,4 +1,4 @@
-"""JSON, parsed quickly, and columns of what it gives."""
+"""JSON, parsed quickly."""
 
 from __future__ import annotations
 
@@ -7,26 +7,12 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from batchline.columns import Objects
-from batchline.rng import Rows
-from batchline.storage.limits import require_shallow, too_deep
-from batchline.table import Table
-
-
-class Fresh(Objects):
-    """Values that were made for this read alone, so a batch can have them without a copy."""
-
-    def take(self, rows: Rows | slice) -> Objects:  # type: ignore[override]
-        # Rows that are taken by number may repeat, and then need copies.
-        return Fresh(self.items[rows]) if isinstance(rows, slice) else super().take(rows)
-
-    def values(self) -> list[Any]:
-        return self.items.tolist()
+from batchline.columns import Array
+from batchline.storage.limits import NESTING, require_shallow, too_deep
 
 
 @cache
@@ -51,19 +37,15 @@ def shallow(values: list[Any]) -> list[Any]:
     return values
 
 
+def has_few_brackets(text: Array, bounds: Sequence[int]) -> bool:
+    """Whether no line between these bounds has enough to be nested past the limit."""
+    opens, most = (text | 0x20) == ord("{"), NESTING.value  # that bit turns "[" into "{"
+    if np.count_nonzero(opens) > most * len(bounds):
+        return False
+    return bool(np.diff(np.flatnonzero(opens).searchsorted(bounds)).max() <= most)
+
+
 def _any_json(data: bytes | memoryview) -> Any:
     with suppress(ValueError):
         return strict_parser()(data)
     return json.loads(str(data, "utf-8-sig"))
-
-
-def table_of(objects: Sequence[dict[str, Any]]) -> Table:
-    """Rows that were just parsed. Nearly always they all have the same keys."""
-    first = objects[0]
-    if sum(map(len, objects)) == len(first) * len(objects):
-        with suppress(KeyError):
-            columns: dict[Any, Any] = {
-                key: Fresh.of(map(itemgetter(key), objects)) for key in first
-            }
-            return Table(columns, np.arange(len(objects)))
-    return Table.from_rows(objects)

@@ -12,11 +12,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from batchline.columns import Objects
+from batchline.columns import Fresh, Objects
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError, printable
 from batchline.rng import Draws, Rows
-from batchline.sources.json_values import parsed, shallow, strict_parser, table_of
+from batchline.sources.json_values import has_few_brackets, parsed, shallow, strict_parser
 from batchline.sources.sharded import Sharded
 from batchline.storage import compression
 from batchline.storage.cache_folder import Stored
@@ -73,7 +73,8 @@ class LineFiles(Sharded):
         if self._is_json:
             with suppress(ValueError, RecursionError):  # the loop below is slower, and tells why
                 if set(map(type, values := list(map(strict_parser(), lines())))) == {dict}:
-                    return table_of(shallow(values))
+                    checked = values if has_few_brackets(buffer, bounds) else shallow(values)
+                    return Table.from_rows(checked, kind=Fresh)
         parse, values = _json_object if self._is_json else _text, []
         try:
             for line in lines():
@@ -82,7 +83,9 @@ class LineFiles(Sharded):
             raise
         except ValueError as error:
             raise self._bad_line(int(rows[len(values)]), error) from error
-        return table_of(values) if self._is_json else Table.of({"text": Objects.of(values)})
+        if self._is_json:
+            return Table.from_rows(values, kind=Fresh)
+        return Table.of({"text": Objects.of(values)})
 
     def _bad_line(self, row: int, error: Exception) -> DataError:
         place = self.shards.locate(row)

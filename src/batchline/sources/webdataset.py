@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchline.columns import Column, Objects, interleave
+from batchline.columns import Column, Fresh, Objects, interleave
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError
 from batchline.rng import Draws, Rows
@@ -87,7 +87,7 @@ class WebDataset(Sharded):
         if kind not in EXTENSIONS or not members:
             parse = _PARSERS.get(kind, bytes)
             try:
-                return json_values.Fresh.of(
+                return Fresh.of(
                     [parse(members[i]) if i in members else ABSENT for i in range(rows)]
                 )
             except UsageError:

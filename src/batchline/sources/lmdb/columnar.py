@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from batchline.sources.lmdb.database import Database
 from batchline.table import Table
 
 _SAMPLED_ROWS = 16
-_KERNEL_FROM = 4096  # bytes in a row; joining smaller rows is faster than taking their addresses
+_KERNEL_FROM = 8192  # bytes in a row; copying smaller rows is faster than taking their addresses
 
 
 def shape_key(column: str) -> bytes:
@@ -111,7 +112,7 @@ class Columnar(Node):
             return Unread(self._database, name, kind, self._shapes[name][1:], rows)
         keys = row_keys(name, rows.tolist())
         with self._database.transaction() as transaction:
-            values = _values(self._database, transaction, keys)
+            values = list(_values(self._database, transaction, keys))
         if kind is bytes:
             return Objects.of(values)
         try:
@@ -178,7 +179,7 @@ class Unread(Arrays):
         return replace(self, rows=self.rows[rows])
 
     def shapes(self) -> Rows:
-        return np.full((len(self), len(self.shape)), self.shape, np.int64)
+        return np.array([self.shape], np.int64).repeat(len(self), axis=0)
 
     @classmethod
     def join(cls, parts: Sequence[Unread]) -> Unread | None:
@@ -188,27 +189,35 @@ class Unread(Arrays):
 
     def write(self, out: Array, fill: Any = 0) -> None:
         keys, size = row_keys(self.name, self.rows.tolist()), _row_bytes(self.kind, self.shape)
+        shape = len(self), *self.shape
+        is_same = out.shape == shape and out.dtype == self.kind.stored and out.flags.c_contiguous
         with workspace.stage("read"), self.database.transaction(views=True) as transaction:
-            values = _values(self.database, transaction, keys)
-            for key, value in zip(keys, values, strict=True):
-                if len(value) != size:
-                    cause = _misfit(key, len(value), self.kind, self.shape)
-                    raise DataError(cause, self.database.path)
-            if size >= _KERNEL_FROM and out.shape == (len(self), *self.shape):
+            # Made in turn: thousands of views alive at once would bring on full collections.
+            values = self._of_size(size, keys, _values(self.database, transaction, keys))
+            if size >= _KERNEL_FROM and out.shape == shape:
                 from batchline.sources.lmdb.gather import gather
 
                 if gather(values, self.kind.stored, out):
                     return
-            joined = np.frombuffer(b"".join(values), self.kind.stored)
-        Dense(joined.reshape(len(self), *self.shape)).write(out, fill)
+            stored = out if is_same else np.empty(shape, self.kind.stored)
+            view = stored.reshape(-1).view(np.uint8).data
+            for start, value in zip(itertools.count(0, size), values):
+                view[start : start + size] = value
+        if not is_same:
+            Dense(stored).write(out, fill)
+
+    def _of_size(self, size: int, keys: list[bytes], values: Iterator[Any]) -> Iterator[Any]:
+        for key, value in zip(keys, values, strict=True):
+            if len(value) != size:
+                raise DataError(_misfit(key, len(value), self.kind, self.shape), self.database.path)
+            yield value
 
 
-def _values(database: Database, transaction: Any, keys: list[bytes]) -> list[Any]:
-    values = list(map(transaction.get, keys))
-    for key, value in zip(keys, values, strict=True):
-        if value is None:
+def _values(database: Database, transaction: Any, keys: list[bytes]) -> Iterator[Any]:
+    for key in keys:
+        if (value := transaction.get(key)) is None:
             raise DataError(f"the key {key.decode()!r} is missing", database.path)
-    return values
+        yield value
 
 
 def _row_bytes(kind: Numbers, shape: Sequence[int]) -> int:
