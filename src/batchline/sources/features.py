@@ -15,6 +15,7 @@ import numpy as np
 
 from batchline.columns import Array, Column, Dense, Objects, Ragged, object_array
 from batchline.errors import DataError, UsageError
+from batchline.rng import Rows
 from batchline.storage.examples import KINDS
 
 _NAMES = {bytes: "bytes", str: "str", float: "float32", int: "int64", "string": "bytes"}
@@ -60,6 +61,11 @@ class Feature:
             return "bytes_list"
         return "float_list" if np.dtype(self.dtype).kind == "f" else "int64_list"
 
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether a row that lacks this feature just has no values."""
+        return -1 in self.shape and self.default is None
+
     @cached_property
     def _unit(self) -> int:
         return abs(math.prod(self.shape))
@@ -89,19 +95,28 @@ class Feature:
         for i, row in enumerate(rows):
             if not row:
                 rows[i] = self._unusual(name, contexts[i], lists[i])
-        counts = list(map(len, rows))
-        for count in (distinct := set(counts)):
-            self._check_count(name, count)
+        counts = np.fromiter(map(len, rows), np.int64)
         if kind == "bytes_list":
-            return Objects.of(self._strings(name, rows))
-        numbers = self._numbers(name, rows, sum(counts))
+            return self.shaped(name, [value for row in rows for value in row], counts)
+        if counts.mean() >= _MANY:
+            numbers = np.concatenate([np.array(row, KINDS[kind]) for row in rows])
+        else:
+            numbers = np.array([value for row in rows for value in row[:]], KINDS[kind])
+        return self.shaped(name, numbers, counts)
+
+    def shaped(self, name: str, values: Any, counts: Rows) -> Column:
+        """A column of all rows' stored values, which lie end to end, `counts` to a row."""
+        for count in (distinct := set(counts.tolist())):
+            self._check_count(name, count)
+        if self.kind == "bytes_list":
+            return Objects.of(self._strings(name, values, counts))
+        numbers = self._cast(name, values)
         if len(distinct) == 1:
-            return Dense(numbers.reshape(len(rows), *self._shape_of(counts[0])))
-        bounds = itertools.pairwise(itertools.accumulate(counts, initial=0))
-        arrays = [numbers[start:stop] for start, stop in bounds]
-        if len(self.shape) > 1:
-            arrays = [array.reshape(self._shape_of(len(array))) for array in arrays]
-        return Ragged.of(arrays)
+            return Dense(numbers.reshape(len(counts), *self._shape_of(counts[0])))
+        if self.shape[0] == -1:
+            stops = (counts // self._unit).cumsum()
+            return Ragged.cut(numbers.reshape(self.shape), stops - counts // self._unit, stops)
+        return Ragged.of([row.reshape(self._shape_of(len(row))) for row in _cut(numbers, counts)])
 
     def steps(self, name: str, lists: Any) -> list[Any]:
         """The values of each step of a feature list."""
@@ -140,13 +155,8 @@ class Feature:
     def _shape_of(self, count: int) -> list[int]:
         return [count // self._unit if size == -1 else size for size in self.shape]
 
-    def _numbers(self, name: str, rows: list[Any], count: int) -> Array:
-        """All rows' values, end to end."""
+    def _cast(self, name: str, numbers: Array) -> Array:
         stored = KINDS[self.kind]
-        if count >= _MANY * len(rows):
-            numbers = np.concatenate([np.array(row, stored) for row in rows])
-        else:
-            numbers = np.array([value for row in rows for value in row[:]], stored)
         with np.errstate(over="ignore"):
             cast = numbers.astype(self.dtype, copy=False)
         if cast is not numbers:
@@ -156,16 +166,22 @@ class Feature:
                 raise DataError(cause)
         return cast
 
-    def _strings(self, name: str, rows: list[Any]) -> list[Any]:
+    def _strings(self, name: str, values: list[Any], counts: Rows) -> list[Any]:
         if self.dtype == "str":
             try:
-                rows = [[value.decode() for value in row] for row in rows]
+                values = list(map(bytes.decode, values))
             except UnicodeDecodeError as error:
                 cause = f"feature {name!r} is not UTF-8 text"
                 raise DataError(cause, remedy="Read it as bytes.") from error
         if len(self.shape) < 2:
-            return [row[:] if self.shape else row[0] for row in rows]
+            return _cut(values, counts) if self.shape else values
+        rows = _cut(values, counts)
         return [object_array(row).reshape(self._shape_of(len(row))).tolist() for row in rows]
+
+
+def _cut(values: Any, counts: Rows) -> list[Any]:
+    bounds = itertools.pairwise(itertools.accumulate(counts.tolist(), initial=0))
+    return [values[start:stop] for start, stop in bounds]
 
 
 def _dtype_name(dtype: Any) -> str:

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from batchline.columns import Column, Objects
+from batchline.columns import Array, Column, Objects
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError
 from batchline.rng import Draws, Rows
@@ -28,6 +28,7 @@ from batchline.table import Table
 __all__ = ["Feature", "read_tfrecord"]
 
 _EXTENSIONS = [*with_suffixes("tfrecord", "tfrecords", "tfrec", "record"), "gz", "zlib", ""]
+_KERNEL_FROM = 4  # records; a look at one row should not wait for numba
 
 
 def read_tfrecord(patterns: Patterns, features: Mapping[str, Feature] | None = None) -> Dataset:
@@ -62,7 +63,42 @@ class TFRecords(Sharded):
         self.fields = (*features, *step_lists)
 
     def read(self, rows: Rows, draws: Draws) -> Table:
-        examples = _parsed(payloads(*self.shards.read(self.shards.pieces(rows)[0])))
+        buffer, bounds = self.shards.read(self.shards.pieces(rows)[0])
+        records = buffer, *payloads(buffer, bounds)
+        is_worth_trying = len(rows) >= _KERNEL_FROM and not self._step_lists
+        usual = self._usual_columns(*records) if is_worth_trying else None
+        return Table(usual or self._columns(_parsed(*records)), np.arange(len(rows)))
+
+    def _usual_columns(self, buffer: Array, starts: Rows, stops: Rows) -> dict[Any, Column] | None:
+        """The columns, unless some record needs protobuf or a default."""
+        from batchline.storage import wire
+
+        names = [name.encode() for name in self._features]
+        wanted = (
+            np.frombuffer(b"".join(names), np.uint8),
+            np.cumsum([0, *map(len, names)]),
+            np.array([wire.TAGS[feature.kind] for feature in self._features.values()]),
+        )
+        is_usual, all_counts, integers, floats = wire.parse(buffer, starts, stops, *wanted)
+        if not is_usual:
+            return None
+        columns = {}
+        for (name, feature), counts in zip(self._features.items(), all_counts, strict=True):
+            if not (feature.may_be_empty or counts.all()):
+                return None
+            total = counts.sum()
+            values: Any
+            if feature.kind == "float_list":
+                values, floats = floats[:total], floats[total:]
+            elif feature.kind == "int64_list":
+                values, integers = integers[:total], integers[total:]
+            else:
+                ends, integers = iter(integers[: 2 * total].tolist()), integers[2 * total :]
+                values = [buffer[start : next(ends)].tobytes() for start in ends]
+            columns[name] = feature.shaped(name, values, counts)
+        return columns
+
+    def _columns(self, examples: list[Any]) -> dict[Any, Column]:
         contexts = [example.context.feature for example in examples]
         lists = [example.feature_lists.feature_list for example in examples]
         columns: dict[Any, Column] = {
@@ -73,14 +109,15 @@ class TFRecords(Sharded):
             if feature.dtype != "bytes":
                 steps = [[np.array(step, feature.dtype) for step in row] for row in steps]
             columns[name] = Objects.of(steps)
-        return Table(columns, np.arange(len(rows)))
+        return columns
 
 
-def _parsed(records: list[bytes]) -> list[Any]:
+def _parsed(buffer: Array, starts: Rows, stops: Rows) -> list[Any]:
     from google.protobuf.message import DecodeError
 
     try:
-        return list(map(example_class().FromString, records))
+        records = map(buffer.data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+        return list(map(example_class().FromString, map(bytes, records)))
     except DecodeError as error:
         raise DataError("the record is not an Example or a SequenceExample") from error
 
@@ -98,7 +135,8 @@ class _Surveyed(Records):
                 continue
             file.seek(start)
             with suppress(DataError):  # reading the row will say so
-                [example] = _parsed(payloads(file.read(length), [0, length]))
+                record = np.frombuffer(file.read(length), np.uint8)
+                [example] = _parsed(record, *payloads(record, [0, length]))
                 features, lists = example.context.feature, example.feature_lists.feature_list
                 seen.update([(name, "", _kind([features[name]])) for name in features])
                 seen.update([(name, "steps", _kind(lists[name].feature)) for name in lists])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import struct
 from array import array
 from functools import cache
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchline.errors import DataError
+from batchline.rng import Rows
 from batchline.storage import compression
 from batchline.storage.shard import Format, Index
 
@@ -27,16 +27,15 @@ def framed(payload: bytes) -> bytes:
     return header + payload + _FOOTER.pack(_masked(crc(payload)))
 
 
-def payloads(buffer: Any, bounds: list[int]) -> list[bytes]:
-    """The checked payloads of the records between these bounds."""
-    crc = _crc()
-    view, found = memoryview(buffer), []
-    for start, stop in itertools.pairwise(bounds):
-        payload = view[start + _HEADER.size : stop - _FOOTER.size].tobytes()
-        if _masked(crc(payload)) != _FOOTER.unpack_from(view, stop - _FOOTER.size)[0]:
-            raise DataError("the record's payload does not match its checksum")
-        found.append(payload)
-    return found
+def payloads(buffer: NDArray[np.uint8], bounds: Any) -> tuple[Rows, Rows]:
+    """The starts and stops of the payloads of the records between these bounds, once checked."""
+    crc, edges = _crc(), np.asarray(bounds, np.int64)
+    starts, stops = edges[:-1] + _HEADER.size, edges[1:] - _FOOTER.size
+    crcs = [crc(buffer[a:b]) for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+    words = np.ndarray(len(buffer) - 3, "<u4", buffer, strides=(1,))  # one at every byte
+    if (_masked(np.array(crcs, np.uint32)) != words[stops]).any():
+        raise DataError("the record's payload does not match its checksum")
+    return starts, stops
 
 
 class Records(Format):
