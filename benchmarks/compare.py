@@ -14,6 +14,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -56,8 +57,9 @@ def compare(options, workload, data):
         print(f"{median(ratios):6.2f}x {name} ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def arguments(description):
+    """The command line's options, and the workload that they name."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("files", nargs="?", type=Path, help="see the workload's docstring")
     parser.add_argument("--rounds", type=int, default=3)
@@ -65,18 +67,29 @@ def main():
     parser.add_argument("--only", metavar="LOADER", help=argparse.SUPPRESS)
     options = parser.parse_args()
     workload = importlib.import_module(f"workloads.{options.workload}")
+    if options.files is None and workload.NEEDS_FILES:
+        parser.error(f"this workload needs files:\n{workload.__doc__}")
+    return options, workload
+
+
+@contextmanager
+def prepared(options, workload):
+    with tempfile.TemporaryDirectory(prefix="batchline-benchmark-") as scratch:
+        os.environ["BATCHLINE_CACHE"] = os.path.join(scratch, "cache")
+        prepare = getattr(workload, "prepare", lambda files, scratch: files or scratch)
+        yield prepare(options.files, Path(scratch))
+
+
+def main():
+    options, workload = arguments(__doc__)
     if options.only:
         loaders = {"batchline": workload.ours, **workload.PEERS, **getattr(workload, "FLOORS", {})}
         result = measure(lambda: loaders[options.only](options.files), workload, options.seconds)
         print(json.dumps(result), flush=True)
         stop_children()
         os._exit(0)  # several peers hang or abort when left mid-epoch
-    if options.files is None and workload.NEEDS_FILES:
-        parser.error(f"this workload needs files:\n{workload.__doc__}")
-    with tempfile.TemporaryDirectory(prefix="batchline-benchmark-") as scratch:
-        os.environ["BATCHLINE_CACHE"] = os.path.join(scratch, "cache")
-        prepare = getattr(workload, "prepare", lambda files, scratch: files or scratch)
-        compare(options, workload, prepare(options.files, Path(scratch)))
+    with prepared(options, workload) as data:
+        compare(options, workload, data)
 
 
 if __name__ == "__main__":

@@ -4,13 +4,12 @@ import math
 import os
 import shutil
 import tarfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from workloads._floors import decoding
 from workloads._torch import CORES, Rows, data_loader
 
 
@@ -198,20 +197,13 @@ class ImagePeers:
         )
 
     def bare_decoding(self, data):
-        """Not a loader: whole files read and decoded on all cores, and thrown away."""
-        from simplejpeg import decode_jpeg
-
         files = jpegs(data)
 
-        def decode(batch):
-            buffer = np.empty(1 << 27, np.uint8)
-            for index in batch:
-                with open(files[index], "rb", buffering=0) as file, suppress(ValueError):
-                    decode_jpeg(file.read(), buffer=buffer)
+        def read(row):
+            with open(files[row], "rb", buffering=0) as file:
+                return file.read()
 
-        with ThreadPoolExecutor(CORES) as pool:
-            while True:
-                yield from pool.map(decode, self.shuffled(len(files)))
+        return decoding(read, self.shuffled(len(files)))
 
     def shuffled(self, count):
         order = np.random.default_rng(0).permutation(count)

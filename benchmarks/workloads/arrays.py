@@ -3,6 +3,7 @@
 import numpy as np
 
 import batchline as bl
+from workloads._floors import copying
 from workloads._torch import data_loader
 
 BATCH_SIZE = 256
@@ -49,5 +50,10 @@ def numpy_indexing(data):
             yield x.take(rows, 0), y.take(rows)
 
 
+def bare_copy(data):
+    x = np.load(data, mmap_mode="r")
+    return copying(x.nbytes, x[:BATCH_SIZE].nbytes, x[:BATCH_SIZE].nbytes)
+
+
 PEERS = {"torch": torch_tensors, "tf.data": tf_data}
-FLOORS = {"NumPy indexing": numpy_indexing}
+FLOORS = {"NumPy indexing": numpy_indexing, "bare copy": bare_copy}

@@ -4,10 +4,13 @@ Takes a folder with SDXL's `tokenizer/` and `tokenizer_2/` and a .txt or .tsv fi
 line, all at any depth. It draws 20,000 latents, and gives each two of the prompts, joined.
 """
 
+import math
+
 import numpy as np
 
 import batchline as bl
 from batchline import recipes
+from workloads._floors import copying
 from workloads._torch import Rows, data_loader
 
 BATCH_SIZE = 64
@@ -91,6 +94,13 @@ def torch_batches(data, **options):
     return data_loader(range(ROWS), BATCH_SIZE, collate_fn=load, **options)
 
 
+def bare_copy(data):
+    """It reads halves and writes the size of floats, but neither converts nor tokenizes."""
+    stored = 2 * math.prod(SHAPE)
+    return copying(ROWS * stored, BATCH_SIZE * stored, 2 * BATCH_SIZE * stored)
+
+
+FLOORS = {"bare copy": bare_copy}
 PEERS = {
     "torch": torch_rows,
     "torch, batched": torch_batches,

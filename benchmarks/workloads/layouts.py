@@ -10,6 +10,7 @@ from PIL import Image
 
 import batchline as bl
 from batchline import recipes
+from workloads._floors import decoding
 
 BATCH_SIZE = 8
 NEEDS_FILES = True
@@ -84,4 +85,12 @@ def tf_data(data):
     return batches.prefetch(2).as_numpy_iterator()
 
 
+def bare_decoding(data):
+    """With the images in memory. It also clears a batch's inputs and mask."""
+    images = [row[IMAGE][0] for row in bl.read_tfrecord(data / "train-*")]
+    batches = np.arange(len(images)).reshape(-1, BATCH_SIZE).tolist()
+    return decoding(images.__getitem__, batches, BATCH_SIZE * SIDE * SIDE * 4 * 4)
+
+
 PEERS = {"tf.data": tf_data}
+FLOORS = {"bare decoding": bare_decoding}

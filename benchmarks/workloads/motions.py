@@ -6,6 +6,7 @@ Takes a folder of .npy clips whose last axis is time, or draws 8,000 of [25, 6, 
 import numpy as np
 
 import batchline as bl
+from workloads._floors import copying
 from workloads._torch import data_loader
 
 BATCH_SIZE = 64
@@ -38,4 +39,10 @@ def torch_inline(data):
     return data_loader(rows, BATCH_SIZE, workers=0, collate_fn=collate)
 
 
+def bare_copy(data):
+    sizes = [clip.nbytes for clip in clips(data)]
+    return copying(sum(sizes), BATCH_SIZE * sum(sizes) // len(sizes), BATCH_SIZE * max(sizes))
+
+
 PEERS = {"torch": torch_inline}
+FLOORS = {"bare copy": bare_copy}
