@@ -7,12 +7,15 @@ import dataclasses
 import datetime
 import enum
 import fractions
+import gzip
 import json
 import os
 import random
 import tarfile
 import tempfile
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import lmdb
 import numpy as np
@@ -177,13 +180,49 @@ def digests(folder):
     return {name: bl.Loader(data, 1).state_dict()["dataset"] for name, data in found.items()}
 
 
+def arrays_in(path):
+    with np.load(path) as arrays:
+        return {name: [array.dtype.str, array.tolist()] for name, array in arrays.items()}
+
+
 def indexes(cache_folder):
     """The arrays of each index, by the name and version of its format."""
     found = {}
     for path in sorted(cache_folder.glob("*/*.npz")):
-        with np.load(path) as arrays:
-            found[path.parent.name] = {k: [v.dtype.str, v.tolist()] for k, v in arrays.items()}
+        found[path.parent.name] = arrays_in(path)
     found["tfrecord-features-1"]["features"][1].sort()  # protobuf lists a map in any order
+    return found
+
+
+def other_entries(folder, cache_folder):
+    """The rest of the cache folder: each format's entry, less the paths and times in a listing."""
+    images = write_images(folder / "listed", ["a/1.png", "a/b/é.png", "c/2.png"])
+    (images / "c" / "notes.txt").touch()
+    with mock.patch("batchline.storage.listing._REMEMBERED_FROM", 1):
+        bl.read_images(images)
+    table().filter(lambda row: row["id"] != 1, key="golden")
+    found = {}
+    for format in "listing-1", "filter-1":
+        [path] = cache_folder.glob(f"{format}/*.npz")
+        found[format] = arrays_in(path)
+    watched = bytes(found["listing-1"]["watched"][1]).decode().replace(str(images), "")
+    found["listing-1"]["watched"][1] = watched
+    found["listing-1"]["stamps"][1] = list(np.shape(found["listing-1"]["stamps"][1]))
+
+    def copies(read):
+        before = set(cache_folder.glob("unpacked-1/*"))
+        read()
+        return [path.read_bytes().hex() for path in set(cache_folder.glob("unpacked-1/*")) - before]
+
+    (folder / "whole.gz").write_bytes(packed := gzip.compress(b"one\ntwo\n"))
+    (folder / "cut.gz").write_bytes(packed[:-4])
+    found["unpacked-1"] = [
+        copies(partial(bl.read_lines, folder / n)) for n in ("whole.gz", "cut.gz")
+    ]
+    columns = {"id": [1, 2], "words": [["é", None], []], "fields": [{"a": True}, {"a": False}]}
+    pq.write_table(pa.table(columns), folder / "b.parquet", row_group_size=1)
+    with mock.patch("batchline.sources.parquet.reader.Reader._is_scattered", return_value=True):
+        found["parquet-1"] = copies(lambda: bl.read_parquet(folder / "b.parquet")[0])
     return found
 
 
@@ -210,6 +249,7 @@ def add_missing(folder):
     entries |= {"other draws": other_draws(), "parquet file": parquet_file()}
     entries |= {f"digest of {name}": digest for name, digest in digests(folder).items()}
     entries |= {f"index {name}": arrays for name, arrays in indexes(folder / "cache").items()}
+    entries |= {f"entry {k}": v for k, v in other_entries(folder, folder / "cache").items()}
     entries |= {"lmdb": lmdb_entries(folder / "written"), "cache": cache_files(folder / "cached")}
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in (entries | PINNED).items()]
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

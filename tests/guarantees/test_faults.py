@@ -1,5 +1,6 @@
 """What happens around a long run: kills, full disks, missing folders and changing files."""
 
+import gzip
 import os
 import shutil
 import signal
@@ -17,7 +18,10 @@ from sharding import write_numbered
 from support import run_python, write_images
 
 import batchline as bl
+from batchline.executors import pickling
+from batchline.executors.base import Untransferable
 from batchline.storage.partial import partial_folder
+from batchline.task import Job, as_rows
 
 TESTS = Path(__file__).parents[1]
 SUM_OF_LINES = """
@@ -26,6 +30,7 @@ loader = bl.Loader(bl.read_lines(sys.argv[1]), 64, shuffle=True, max_errors=9)
 print(sum(int(text) for batch in loader for text in batch["text"]))
 """
 LINES = 3000
+SLOW = pytest.mark.frameworks  # for the time that it takes
 LIMIT_FILES = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))\n"
 
 
@@ -74,6 +79,21 @@ def test_a_full_disk_costs_no_row_though_neither_index_nor_kernel_can_be_kept(li
     assert not list(cache_folder.rglob("*.npz"))
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_while_unpacking_says_what_to_set_and_skips_no_row(
+    tmp_path, cache_folder, monkeypatch
+):
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"1\n2\n"))
+    loader = bl.Loader(bl.read_lines(tmp_path), 2, max_errors=9)
+    [copy] = cache_folder.glob("unpacked-1/*")
+    copy.unlink()
+    with monkeypatch.context() as full:
+        full.setattr(os, "fsync", lambda _: Path("/dev/full").write_text("no room"))
+        with pytest.raises(ValueError, match=r"No space left.*Set BATCHLINE_CACHE"):
+            list(loader)
+    assert list(loader) == [{"text": ["1", "2"]}]
+
+
 def test_a_user_without_a_home_and_a_read_only_install(lines, tmp_path):
     install = tmp_path / "install" / "batchline"
     shutil.copytree(Path(bl.__file__).parent, install, ignore=lambda *_: ["__pycache__"])
@@ -89,7 +109,7 @@ def test_a_user_without_a_home_and_a_read_only_install(lines, tmp_path):
 
 
 @pytest.mark.parametrize("harm", ["remove", "cut", "replace"])
-@pytest.mark.parametrize("write", [shelf.images, shelf.tfrecord, shelf.parquet])
+@pytest.mark.parametrize("write", [shelf.images, shelf.tfrecord, shelf.lines, shelf.parquet])
 def test_a_file_that_is_harmed_mid_epoch_is_named_and_gives_no_wrong_row(write, harm, tmp_path):
     data = write(tmp_path, list(range(30)), False)
     loader = bl.Loader(data, 2, workers=0, max_errors=99)
@@ -105,6 +125,36 @@ def test_a_file_that_is_harmed_mid_epoch_is_named_and_gives_no_wrong_row(write, 
     assert (images == list(map(shelf.pixels, ids))).all()
     assert {error.file for error in loader.report().errors} == {str(last)}
     assert ids == list(range(30 - len(loader.report().errors)))
+
+
+@pytest.mark.parametrize("executor", ["threads", pytest.param("processes", marks=SLOW)])
+@pytest.mark.parametrize(
+    "write", [shelf.tfrecord, shelf.tar, shelf.lines, shelf.parquet, shelf.lmdb]
+)
+def test_files_that_are_swapped_for_sound_ones_never_lend_a_row(write, executor, tmp_path):
+    for name in "used", "other":
+        (tmp_path / name).mkdir()
+    write(tmp_path / "other", list(range(200, 230)), False)
+    data = write(tmp_path / "used", list(range(100, 130)), False)
+    assert data[0]["id"] == 100
+    for path in (tmp_path / "other").iterdir():
+        path.replace(tmp_path / "used" / path.name)
+    with bl.Loader(data, 4, max_errors=30, workers=1, executor=executor) as loader:
+        ids = [id for batch in loader for id in batch["id"]]
+    assert set(ids) <= set(range(100, 130))
+    assert len(ids) + len(loader.report().errors) == 30
+
+
+def test_a_worker_never_maps_the_file_that_has_taken_a_memmaps_place(tmp_path):
+    for name, value in ("used", 1), ("other", 2):
+        np.save(tmp_path / name, np.full((9, 2), value, order="F"))
+    job = Job(bl.from_arrays(x=np.load(tmp_path / "used.npy", mmap_mode="r")).node, as_rows)
+    before = pickling.dump_job(job)
+    (tmp_path / "other.npy").replace(tmp_path / "used.npy")
+    with pytest.raises(Untransferable) as refused:
+        pickling.load_job(before)
+    assert "replaced since it was mapped" in str(refused.value.__cause__)
+    assert bl.Dataset(pickling.load_job(pickling.dump_job(job)).node)[8]["x"].tolist() == [1, 1]
 
 
 def images_with_one_gone(folder):
@@ -125,24 +175,30 @@ def test_a_missing_file_is_only_a_bad_row_to_a_cache(make, tmp_path):
     assert [len(batch["path"]) for batch in loader] == [5]
 
 
-def test_a_loader_goes_on_rightly_after_ctrl_c_at_any_moment():
-    run_python("""
-        import itertools, random, signal, numpy as np, batchline as bl
+@pytest.mark.parametrize("executor", ["threads", pytest.param("processes", marks=SLOW)])
+def test_a_loader_goes_on_rightly_after_ctrl_c_at_any_moment(executor):
+    code = """
+        import os, random, signal, sys, numpy as np, batchline as bl
         data = bl.from_arrays(x=np.arange(300)).map(lambda row: row)
         dice = random.Random(0)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        with bl.Loader(data, 3, workers=2, executor="threads", prefetch=4) as loader:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGINT))  # as a terminal does
+        with bl.Loader(data, 3, workers=2, executor=sys.argv[1], prefetch=4) as loader:
             loader.peek(), list(loader)
-            for _ in range(400):
+            for number in range(300):
+                if number % 100 == 99:  # so that the next comes while the workers start
+                    loader.close()
                 try:
-                    signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-5, 3e-3))
-                    list(itertools.islice(loader.repeat(), 500))
+                    signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-5, 5e-3))
+                    for _ in zip(range(500), loader.repeat()):
+                        pass
                     signal.setitimer(signal.ITIMER_REAL, 0)
                 except KeyboardInterrupt:
                     pass
                 loader.load_state_dict(state := loader.state_dict())
                 assert next(iter(loader))["x"][0] == state["position"] % 300
-        """, timeout=40)  # fmt: skip
+        """
+    run_python(code, executor, timeout=60, start_new_session=True)
 
 
 EVERY_SOURCE = """
@@ -172,7 +228,7 @@ def every_source(tmp_path, cache_folder):
     return lambda code, **options: run_python(EVERY_SOURCE + code, tmp_path, cwd=TESTS, **options)
 
 
-@pytest.mark.frameworks  # for the time that it takes
+@SLOW
 def test_eight_processes_open_one_dataset_at_once(every_source):
     with ThreadPoolExecutor(8) as pool:
         printed = pool.map(every_source, ["check_an_epoch(); print(len(data))"] * 8)
@@ -195,7 +251,8 @@ check_an_epoch()
     every_source(code)
 
 
-def test_more_files_than_descriptors(tmp_path):
+@pytest.mark.parametrize("executor", ["threads", pytest.param("processes", marks=SLOW)])
+def test_more_files_than_descriptors(executor, tmp_path):
     code = """
         import resource, sys, numpy as np, pyarrow as pa, pyarrow.parquet as pq, batchline as bl
         from PIL import Image
@@ -208,7 +265,7 @@ def test_more_files_than_descriptors(tmp_path):
         for field, read in readers.items():
             data = read(".").select(field)
             for view in data, data.cache(".cache"):
-                batches = list(bl.Loader(view, 150, shuffle=True, workers=4))
+                batches = list(bl.Loader(view, 150, shuffle=True, workers=3, executor=sys.argv[1]))
                 print(len({value.max() for batch in batches for value in batch[field]}))
         """
-    assert run_python(code, cwd=tmp_path).split() == ["200"] * 6
+    assert run_python(code, executor, cwd=tmp_path).split() == ["200"] * 6

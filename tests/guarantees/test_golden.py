@@ -5,6 +5,7 @@ If one of these fails, the change would alter users' runs. Undo it, or version t
 
 import json
 import os
+import re
 from pathlib import Path
 
 import lmdb
@@ -71,6 +72,16 @@ def test_indexes_hold_what_their_versions_always_have(tmp_path, cache_folder):
     found = golden.indexes(cache_folder)
     assert len(found) == 5
     assert found == {format: PINNED[f"index {format}"] for format in found}
+
+
+def test_the_rest_of_the_cache_folder_holds_what_its_versions_always_have(tmp_path, cache_folder):
+    found = golden.other_entries(tmp_path, cache_folder)
+    assert found == {format: PINNED[f"entry {format}"] for format in found}
+
+
+def test_every_documented_format_of_the_cache_folder_is_pinned():
+    manual = (Path(__file__).parents[2] / "docs" / "formats.md").read_text()
+    assert set(re.findall(r"`([a-z-]+-\d+)`", manual)) == {*pinned("index "), *pinned("entry ")}
 
 
 def test_a_database_is_written_and_read_as_it_was(tmp_path):

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from guarantees import shelf
-from support import checksum, noise
+from support import checksum, noise, write_images
 
 import batchline as bl
 from batchline import vision
@@ -58,6 +58,18 @@ def test_an_untidy_folder_reads_as_a_clean_one(write, tmp_path):
         paths += [f"{untidy}/{glob}{copy.suffix}" for glob in ("**/*", "deep*/**/*")]
     for path in paths:
         assert checksum(list(read(path))) == expected, path
+
+
+def test_untidy_class_folders_give_the_clean_labels(tmp_path):
+    names = ["été [1]/a.JPG", "été [1]/deep/er/b.Png", "été [1]/deep/c.jpeg", "zoo/d d.jpg"]
+    write_images(tmp_path, [*names, "__MACOSX/zoo/d.jpg", ".hidden/e.jpg", "zoo/.cache/f.jpg"])
+    for stray in "labels.txt", ".DS_Store", "zoo/notes.txt", "zoo/._d d.jpg", "zoo/LICENSE":
+        (tmp_path / stray).write_text("stray")
+    (tmp_path / "zoo" / "up").symlink_to(tmp_path)
+    data = bl.read_images(tmp_path)
+    assert list(data.classes) == ["zoo", "été [1]"]
+    labels = {row["path"]: row["label"] for row in data}
+    assert labels == {str(tmp_path / name): name.startswith("été") for name in names}
 
 
 def test_a_database_may_lie_in_an_untidy_folder(tmp_path):

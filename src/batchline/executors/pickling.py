@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import io
 import marshal
-import os
 import pickle
 import secrets
 import sys
@@ -19,6 +18,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from batchline.executors import memmaps
 from batchline.executors.base import Untransferable, WorkerTraceback
 from batchline.ops.generators import held_by
 from batchline.task import Job
@@ -104,8 +104,8 @@ class _JobPickler(_Pickler):
         self.registered: list[Any] = []
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) in (np.ndarray, np.memmap) and (mapping := _mapping_of(value)):
-            return _mapped_again, mapping
+        if type(value) in (np.ndarray, np.memmap) and (by_place := memmaps.reduced(value)):
+            return by_place
         if isinstance(value, CodeType):  # cloudpickle would take its file out of tracebacks
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, type | FunctionType):
@@ -131,31 +131,6 @@ class _JobPickler(_Pickler):
 @functools.lru_cache(maxsize=1024)
 def _is_importable(package: str, path: tuple[str, ...]) -> bool:
     return any(finder.find_spec(package, None) for finder in sys.meta_path)
-
-
-def _mapping_of(array: np.ndarray[Any, Any]) -> tuple[Any, ...] | None:
-    """Where in a file an array lies, so that a worker can map it instead of getting a copy."""
-    whole = array
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    if not isinstance(whole, np.memmap) or whole.mode == "c" or not array.size:
-        return None
-    if whole.filename is None or not os.path.isfile(whole.filename):
-        return None
-    offset = whole.offset + array.ctypes.data - whole.ctypes.data
-    mode = "r" if whole.mode == "r" else "r+"
-    return whole.filename, mode, array.shape, array.dtype, offset, array.strides
-
-
-def _mapped_again(
-    path: str, mode: Any, shape: Any, dtype: Any, offset: int, strides: Any
-) -> np.ndarray[Any, Any]:
-    return np.ndarray(shape, dtype, _mapped_file(path, mode, os.stat(path)), offset, strides)
-
-
-@functools.lru_cache(maxsize=8)  # each mapping holds a descriptor, and a file may have many views
-def _mapped_file(path: str, mode: Any, version: os.stat_result) -> np.ndarray[Any, Any]:
-    return np.memmap(path, np.uint8, mode)
 
 
 class _ReplyPickler(_Pickler):

@@ -62,7 +62,8 @@ def _stdlib(module: str) -> Unpack:
 
 def _unpack_zstd(file: IO[bytes]) -> Iterator[bytes]:
     pyarrow = checks.installed("pyarrow", "Reading Zstandard files", "batchline[arrow]")
-    return _pieces(pyarrow.CompressedInputStream(file, "zstd").read)
+    stream = pyarrow.CompressedInputStream(file, "zstd")
+    return _pieces(lambda size: stream.read_buffer(size).to_pybytes())  # `read` leaks on an error
 
 
 def _pieces(read: Callable[[int], Any]) -> Iterator[bytes]:
