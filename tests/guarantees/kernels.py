@@ -1,15 +1,21 @@
 """Calls the compiled kernels at awkward sizes, for a process that checks numba's bounds."""
 
 import random
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from guarantees import shelf
+from guarantees.damage import damaged, some_records
 from guarantees.effort import SEED, scaled
-from support import checksum, noise
+from PIL import Image
+from support import checksum, encoded, noise
 
 import batchline as bl
 from batchline import vision
+from batchline.storage.records import framed
+from batchline.text.ids import packed
+from batchline.text.word_table import LONGEST_WORD, WordTable
 
 SIDES = [1, 2, 3, 7, 8, 9, 15, 16, 17, 33, 70]
 
@@ -18,7 +24,10 @@ def run(folder):
     dice = random.Random(SEED)
     for _ in range(scaled(300)):
         _augment(dice)
-    for write in shelf.images, shelf.tar, shelf.parquet, shelf.lmdb:
+    parse_examples(Path(folder), dice)
+    for _ in range(scaled(10)):
+        _look_up_words(dice)
+    for write in shelf.images, shelf.tar, shelf.tfrecord, shelf.parquet, shelf.lmdb:
         (own := Path(folder, write.__name__)).mkdir()
         data = write(own, list(range(37)), False)
         for view in data, data.cache(Path(folder, "cache")):
@@ -29,6 +38,38 @@ def run(folder):
         arrays = [np.ones(dice.choices(SIDES, k=3)) for _ in range(9)]
         batch = bl.collate(arrays, bl.Pad(axis="all"))
         assert batch.sum() == sum(array.size for array in arrays)
+
+
+def parse_examples(folder, dice):
+    """A kernel parses many records and protobuf parses one. They must agree on damaged ones."""
+    payload = some_records(folder / "one", 1)[12:-4]
+    records = [framed(damaged(dice, payload)) for _ in range(scaled(100))]
+    (folder / "many").write_bytes(b"".join([framed(payload), *records]))
+    kinds = {"id": "int64", "x": "float32", "text": "bytes"}
+    data = bl.read_tfrecord(folder / "many", {k: bl.Feature(v, (-1,)) for k, v in kinds.items()})
+
+    def parsed(rows):
+        with suppress(bl.DataError):
+            return checksum(data.node.read(np.array(rows), None).row(0))
+        return "refused"
+
+    assert parsed([0]) != "refused"
+    for row in range(len(data)):
+        assert parsed([row] * 16) == parsed([row]), row
+
+
+def _look_up_words(dice):
+    words = list({dice.choice("ab猫") * dice.choice([*SIDES, LONGEST_WORD]) for _ in range(20)})
+    (table := WordTable()).add(words, [packed([len(word)]) for word in words])
+    texts = [dice.choices([*words, "", "new"], k=dice.randrange(4)) for _ in range(9)]
+    for text, ids in zip(texts, table.look_up(list(map(" ".join, texts))).ids, strict=True):
+        assert ids in (None, packed([len(word) for word in text if word]))
+
+
+def _jpeg(dice, pixels):
+    (exif := Image.Exif())[0x112] = dice.choice([1, dice.randint(2, 8)])
+    options = {"subsampling": dice.randrange(3), "progressive": dice.random() < 0.3, "exif": exif}
+    return encoded(pixels[..., 0] if pixels.shape[2] == 1 else pixels, "JPEG", **options)
 
 
 def _augment(dice):
@@ -57,6 +98,9 @@ def _augment(dice):
     channels = dice.choice([1, 3])
     images = [noise(*dice.choices(SIDES, k=2), channels, seed) for seed in range(4)]
     data = bl.from_arrays(image=images, label=range(4)).map(*steps)
+    if dice.random() < 0.3:
+        files, decode = [_jpeg(dice, i) for i in images], vision.Decode(draft=dice.random() < 0.5)
+        data = bl.from_arrays(image=files, label=range(4)).map(decode, *steps)
     together = data.gather(slice(None), {"image": bl.Pad(axis="all")})["image"]
     for row, padded in zip(data, together, strict=True):
         own = padded[tuple(map(slice, row["image"].shape))]

@@ -20,7 +20,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from guarantees import shelf
+from guarantees import kernels, shelf
+from guarantees.damage import damaged, some_records
 from guarantees.effort import SEED, scaled
 from PIL import Image
 from sharding import write_tar
@@ -30,29 +31,10 @@ import batchline as bl
 from batchline import vision
 from batchline.storage.records import framed
 
-EXTREMES = [b"\0" * 8, b"\xff" * 8, b"\xff\xff\xff\x7f", b"\x80", b"9" * 11, b"-1", b"[" * 3000]
-
 
 @pytest.fixture
 def dice():
     return random.Random(SEED)
-
-
-def damaged(dice, data, within=None):
-    """The bytes after a few flips, cuts, repeats and extreme values."""
-    data = bytearray(data)
-    for _ in range(dice.choice([1, 1, 2, 4])):
-        at, size = dice.randint(0, min(len(data), within or len(data))), dice.randint(1, 40)
-        extreme, kind = dice.choice(EXTREMES), dice.randrange(8)
-        if kind < 3:
-            data[at : at + 1] = [byte ^ 1 << size % 8 for byte in data[at : at + 1]]
-        elif kind < 5:
-            data[at : at + len(extreme)] = extreme
-        elif kind == 5:
-            data[at:at] = dice.choice([data[at : at + size], extreme])
-        else:
-            del data[at : at + size if kind == 6 else None]
-    return bytes(data)
 
 
 @contextmanager
@@ -95,15 +77,9 @@ def rows_in(folder, suffix, contents, read):
     return found
 
 
-def some_records(folder, count):
-    data = bl.from_arrays(id=np.arange(count), x=np.ones((count, 2), "f"), text=["é"] * count)
-    bl.write_tfrecord(folder / "whole", data)
-    return (folder / "whole").read_bytes()
-
-
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zlib.compress])
 def test_damaged_framing_never_gives_a_record_that_was_not_written(pack, tmp_path, dice):
-    whole = pack(some_records(tmp_path, 6))
+    whole = pack(some_records(tmp_path / "whole", 6))
     contents = [whole, *(damaged(dice, whole) for _ in range(scaled(40)))]
     features = {"id": bl.Feature("int64", ()), "x": bl.Feature("float32", (2,))}
     written, *found = rows_in(tmp_path, "rec", contents, lambda p: bl.read_tfrecord(p, features))
@@ -111,9 +87,10 @@ def test_damaged_framing_never_gives_a_record_that_was_not_written(pack, tmp_pat
 
 
 def test_any_payload_under_a_right_checksum(tmp_path, dice):
-    payload = some_records(tmp_path, 1)[12:-4]
+    payload = some_records(tmp_path / "whole", 1)[12:-4]
     others = [framed(damaged(dice, payload)) for _ in range(scaled(60))]
     rows_in(tmp_path, "rec", [framed(payload), *others], bl.read_tfrecord)
+    kernels.parse_examples(tmp_path, dice)
 
 
 @pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
@@ -298,7 +275,7 @@ def test_any_lmdb_sizes(tmp_path, dice):
 
 
 def test_a_damaged_unpacked_shard_of_records_changes_no_row(tmp_path, cache_folder, dice):
-    (tmp_path / "a.gz").write_bytes(gzip.compress(some_records(tmp_path, 6)))
+    (tmp_path / "a.gz").write_bytes(gzip.compress(some_records(tmp_path / "whole", 6)))
     data = bl.read_tfrecord(tmp_path / "a.gz")
     written = set(map(checksum, data))
     [copy] = cache_folder.glob("unpacked-1/*")
