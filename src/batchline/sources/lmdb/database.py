@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from batchline.digest import digest
@@ -22,6 +22,12 @@ _CLOSING_SECONDS = 0.3  # how long to wait for a handle that another thread is c
 _opened: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 _lent: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()  # by users, who may close them
 _lock = threading.Lock()
+
+
+class _Seen(NamedTuple):
+    file: Hashable
+    stamp: tuple[int, int]  # size and time
+    version: int
 
 
 class Database:
@@ -46,6 +52,9 @@ class Database:
         if is_lent:
             _lent[_identify(self._file)] = source
             self._held = source, False
+        self._first: _Seen | None = None
+        with self.transaction(hold=False) as transaction:
+            self._first = _Seen(_identify(self._file), stamp(self._file)[:2], transaction.id())
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_held": None}
@@ -63,6 +72,7 @@ class Database:
         held = self._held
         if held is None or not _is_open(held[0]):
             held = self._handle()
+            self._require_same(held[0])
             self._held = held if hold else None
         environment, is_ours = held
         try:
@@ -89,6 +99,15 @@ class Database:
         """A digest that every write changes, even where the file's times lag behind."""
         with self.transaction(hold=False) as transaction:
             return digest(os.path.realpath(self._file), stamp(self._file), transaction.id())
+
+    def _require_same(self, environment: Any) -> None:
+        """A worker may open the path long after the dataset did, and find another database."""
+        if (first := self._first) and stamp(self._file)[:2] != first.stamp:
+            # Writes in place are allowed. An inode cannot tell alone, as a new file may reuse it.
+            is_written_to = _version(environment) > first.version
+            if not is_written_to or _identify(self._file) != first.file:
+                cause = "it has been replaced since the dataset was opened"
+                raise DataError(cause, self.path, remedy="Call read_lmdb again.")
 
     def _handle(self) -> tuple[Any, bool]:
         """The process's environment for this database, and whether it was opened here."""
