@@ -50,6 +50,11 @@ def test_json_numbers_become_arrays_and_lists_can_be_padded(tmp_path):
     assert batch["ids"].tolist() == [[1, 2, 0]] * 2
 
 
+def test_every_batch_has_the_first_rows_order_of_keys(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"b": 1, "a": 2}\n{"a": 2, "b": 1}\n')
+    assert [list(batch) for batch in bl.Loader(bl.read_lines(tmp_path), 1)] == [["b", "a"]] * 2
+
+
 def test_rows_keep_their_own_keys(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"a": 1}\n  {"a": 2, "b": null}\n{}\n')
     assert list(bl.read_lines(tmp_path)) == [{"a": 1}, {"a": 2, "b": None}, {}]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from sharding import epoch, write_tar
 from support import checksum, encoded, noise
 
@@ -71,6 +72,17 @@ def test_links_give_the_contents_of_their_targets(tmp_path):
 def test_archives_joined_end_to_end_lose_no_sample(five):
     five.write_bytes(five.read_bytes() * 2)
     assert [row["cls"] for row in bl.read_webdataset(five)] == [*range(5)] * 2
+
+
+def test_a_turned_image_with_boxes_needs_exif_to_be_chosen(tmp_path):
+    (exif := Image.Exif())[0x112] = 6
+    members = [("a.jpg", encoded(noise(8, 16), "JPEG", exif=exif)), ("a.json", "[[0, 0, 2, 2]]")]
+    path = write_tar(tmp_path / "a.tar", members)
+    ops = vision.Boxes("json", "xyxy", image="jpg"), vision.RandomFlip(1, field="jpg")
+    assert bl.read_webdataset(path)[0]["jpg"].shape == (16, 8, 3)
+    with pytest.raises(bl.DataError, match="Pass exif=True"):
+        bl.read_webdataset(path).map(*ops)[0]
+    assert bl.read_webdataset(path, exif=False).map(*ops)[0]["json"].tolist() == [[14, 0, 16, 2]]
 
 
 def test_a_row_lacks_the_fields_that_its_sample_lacks(tmp_path):

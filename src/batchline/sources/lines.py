@@ -62,8 +62,15 @@ class LineFiles(Sharded):
         self._is_json = is_json
         self._blanks = [index["blanks"] for index in indexes]
         self.fields = None if is_json else ("text",)
+        self._order: tuple[Any, ...] = ()  # of the first row's keys, which others may list anew
+        if is_json and len(self):
+            with suppress(DataError):  # a bad row is reported when its turn comes
+                self._order = tuple(self._parsed(np.zeros(1, np.int64)).columns)
 
     def read(self, rows: Rows, draws: Draws) -> Table:
+        return self._parsed(rows).ordered(self._order)
+
+    def _parsed(self, rows: Rows) -> Table:
         buffer, bounds = self.shards.read(self.shards.pieces(rows)[0])
         view = buffer.data
 

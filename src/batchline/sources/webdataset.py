@@ -36,7 +36,7 @@ _PARSERS: dict[str, Callable[[memoryview], Any]] = {
 
 
 def read_webdataset(
-    patterns: Patterns, *, mode: str = "RGB", exif: bool = True, draft: bool = False
+    patterns: Patterns, *, mode: str = "RGB", exif: bool | None = None, draft: bool = False
 ) -> Dataset:
     """The samples in tar archives, plain or compressed.
 
@@ -46,7 +46,7 @@ def read_webdataset(
 
     Args:
         patterns: Files, folders, globs, brace ranges or URLs.
-        mode, exif, draft: How to decode images, as for `read_images`.
+        mode, exif, draft: How to decode images, as for `vision.Decode`.
     """
     decoding = Decoding(mode, exif, draft)
     paths = matching(patterns, [*with_suffixes("tar"), "tgz"])
