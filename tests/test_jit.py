@@ -42,3 +42,13 @@ def test_stored_kernels_are_used_unless_they_are_damaged_or_their_sources_have_c
     assert results_and_hits() == ["2", "1.5", "1"]
     (install / "step.py").write_text("STEP = 10")
     assert results_and_hits() == ["11", "10.5", "0"]
+
+
+def test_a_disabled_compiler_is_named_and_makes_no_row_bad():
+    code = """
+        import numpy as np, batchline as bl
+        data = bl.from_arrays(image=np.zeros((2, 9, 9, 3), "B")).map(bl.vision.Resize(4))
+        list(bl.Loader(data, 2, max_errors=9))
+    """
+    with pytest.raises(AssertionError, match="Unset NUMBA_DISABLE_JIT"):
+        run_python(code, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})

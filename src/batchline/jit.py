@@ -17,6 +17,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import cgutils, serialize
 
+from batchline.errors import UsageError
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -26,6 +28,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It runs without the GIL and is cached on disk."""
+    if numba.config.DISABLE_JIT:
+        raise UsageError("batchline's kernels cannot run as Python. Unset NUMBA_DISABLE_JIT.")
     compiled = numba.njit(**_OPTIONS)(function)
     # Without a home folder, numba would make one named "~" in the working folder.
     if os.path.expanduser("~") != "~" or "NUMBA_CACHE_DIR" in os.environ:

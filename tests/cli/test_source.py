@@ -2,6 +2,7 @@ import glob
 import gzip
 import shutil
 
+import lmdb
 import numpy as np
 import pytest
 from support import checksum, write_images
@@ -39,6 +40,13 @@ def test_a_file_without_a_telling_name_is_told_by_content(real_data, tmp_path, n
     for text in folder / "blob", folder:
         source = opened(text)
         assert (source.format, len(source.data)) == (format, rows)
+
+
+def test_a_database_in_the_newest_format_that_lmdb_has_is_told(tmp_path):
+    newest = {"lib_version": 1} if hasattr(lmdb.Environment, "lib_version") else {}
+    with lmdb.open(str(tmp_path), **newest) as environment, environment.begin(write=True) as write:
+        write.put(b"key", b"value")
+    assert list(opened(tmp_path).data) == [{"key": b"key", "value": b"value"}]
 
 
 def test_labels_and_notes_beside_images_are_left_out_and_listed(tmp_path):

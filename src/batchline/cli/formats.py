@@ -38,7 +38,7 @@ _EXTENSIONS = {
     "txt": TEXT,
 }
 _SIGNATURES = {
-    rb".{16}\xde\xc0\xef\xbe": LMDB,
+    rb"(.{16}|.{24})\xde\xc0\xef\xbe": LMDB,  # versions 0.9 and 1
     rb"PAR1": PARQUET,
     rb"\x93NUMPY": NPY,
     rb".{257}ustar": WEBDATASET,

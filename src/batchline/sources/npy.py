@@ -22,7 +22,7 @@ from batchline.storage.access import open_file, stamp_if_there, stamp_of
 from batchline.storage.files import read_files
 from batchline.storage.folders import Names
 from batchline.storage.limits import require_usual_record
-from batchline.storage.patterns import Patterns, matching
+from batchline.storage.patterns import Patterns, matching, shared_start
 from batchline.storage.remote import is_url
 from batchline.table import Table
 
@@ -40,7 +40,7 @@ class NpyFiles(Node):
 
     def __init__(self, paths: Sequence[str]) -> None:
         folders = [os.path.dirname(path) for path in paths]
-        self._root = os.path.commonprefix(folders)  # noqa: RUF071 - URLs too; any prefix will do
+        self._root = shared_start(folders)
         self._names = Names([path[len(self._root) :] for path in paths])
         self._is_remote = any(map(is_url, paths))
 

@@ -50,6 +50,13 @@ def matching(patterns: Patterns, extensions: Collection[str] | None = None) -> l
     return list(found)
 
 
+def shared_start(paths: Collection[str]) -> str:
+    """The letters with which all these paths or URLs start."""
+    first, last = min(paths, default=""), max(paths, default="")
+    unlike = (i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
+    return first[: next(unlike, len(first))]
+
+
 def _expanded(pattern: str) -> Iterator[str]:
     """The pattern with each choice for its braces, as a shell would give them."""
     braces = _BRACES.search(pattern)

@@ -14,6 +14,7 @@ from batchline.cli import formats, output
 from batchline.cli.check.findings import Finding, Findings
 from batchline.cli.check.notes import MISNAMED, ROTATED
 from batchline.errors import printable
+from batchline.storage.patterns import shared_start
 
 _SHOWN = 10  # of each kind of note; bad rows are all shown
 _MEANINGS = {
@@ -118,7 +119,7 @@ class _Places:
     def __init__(self, found: Findings) -> None:
         source = found.source
         files = [*source.files, *source.others, *(bad.file for bad in found.bad_files if bad.file)]
-        self.root = os.path.dirname(os.path.commonprefix(files))  # noqa: RUF071 - URLs too
+        self.root = os.path.dirname(shared_start(files))
         self._source = source
         self._is_file_a_row = source.format in (formats.IMAGES, formats.NPY)
 
