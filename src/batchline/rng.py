@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
+Keys = int | NDArray[np.uint64]  # one for all rows, or a column with one for each
 
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -39,7 +40,7 @@ def derive(*parts: int | str) -> int:
     return key
 
 
-def hashed(key: int | NDArray[np.uint64], counters: NDArray[Any]) -> NDArray[np.uint64]:
+def hashed(key: Keys, counters: NDArray[Any]) -> NDArray[np.uint64]:
     """Independent random bits for each counter."""
     return _mix(counters.astype(np.uint64) * _GOLDEN + key)
 
@@ -50,20 +51,25 @@ class Draws:
     Successive calls give independent values.
     """
 
-    def __init__(self, key: int, positions: Rows) -> None:
+    def __init__(self, key: Keys, positions: Rows) -> None:
         self._key = key
         self._positions = positions
         self._used = 0
 
     def take(self, rows: Rows | slice) -> Draws:
         """The rest of this stream, for some of its rows."""
-        taken = Draws(self._key, self._positions[rows])
+        key = self._key[rows] if isinstance(self._key, np.ndarray) else self._key
+        taken = Draws(key, self._positions[rows])
         taken._used = self._used
         return taken
 
     def fork(self, label: int | str) -> Draws:
         """An independent stream for the same rows."""
-        return Draws(derive(self._key, label), self._positions)
+        if not isinstance(self._key, np.ndarray):
+            return Draws(derive(self._key, label), self._positions)
+        keys, key_of = np.unique(self._key, return_inverse=True)
+        forked = np.array([derive(key, label) for key in keys.tolist()], np.uint64)
+        return Draws(forked[key_of].reshape(-1, 1), self._positions)
 
     def bits(self, count: int | None = None) -> NDArray[np.uint64]:
         """uint64 [rows], or [rows, count]."""

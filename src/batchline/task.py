@@ -20,7 +20,7 @@ from batchline.ops.functions import UserFunction
 from batchline.rng import Draws, Rows, derive
 from batchline.table import Table, merge
 
-Span = range | Rows  # the positions of one batch
+Span = range | Rows  # the positions of one batch; those past the end lie in later epochs
 Assemble = Callable[[Table, Sequence[int]], list[Any]]
 
 _OBJECT_BYTES = 48  # a number or an empty string, and the reference to it
@@ -119,8 +119,21 @@ def _attempt(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
 
 def rows_and_draws(job: Job, epoch: int, positions: Rows) -> tuple[Rows, Draws]:
     """What the job's node is asked for, at some positions."""
-    rows = positions if job.rows_at is None else job.rows_at(epoch, positions)
-    return rows, Draws(derive(job.seed, epoch, "rows"), positions)
+    length = len(job.node)
+    first, last = int(positions[0]) // length, int(positions[-1]) // length
+    if first == last:
+        epoch, positions = epoch + first, positions - first * length
+        return _rows_at(job, epoch, positions), Draws(derive(job.seed, epoch, "rows"), positions)
+    later, positions = np.divmod(positions - first * length, length)
+    epochs = range(epoch + first, epoch + last + 1)
+    parts = itertools.pairwise(later.searchsorted(np.arange(len(epochs) + 1)).tolist())
+    rows = [_rows_at(job, e, positions[a:b]) for e, (a, b) in zip(epochs, parts, strict=True)]
+    keys = np.array([derive(job.seed, each, "rows") for each in epochs], np.uint64)
+    return np.concatenate(rows), Draws(keys[later, None], positions)
+
+
+def _rows_at(job: Job, epoch: int, positions: Rows) -> Rows:
+    return job.rows_at(epoch, positions) if job.rows_at and positions.size else positions
 
 
 def _read(node: Node, rows: Rows, draws: Draws) -> Table:
@@ -193,7 +206,8 @@ def _finished(job: Job, epoch: int, positions: Rows, result: Result) -> Result:
 
 
 def _mapped(job: Job, epoch: int, positions: Rows, batch: Any) -> Any:
-    draws = Draws(derive(job.seed, epoch, "batches"), positions[:1])
+    later, position = np.divmod(positions[:1], len(job.node))
+    draws = Draws(derive(job.seed, epoch + later.item(), "batches"), position)
     for function in job.batch_functions:
         with workspace.stage(function.name):
             [batch] = function([batch], draws)

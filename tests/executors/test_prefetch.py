@@ -4,8 +4,10 @@ from concurrent.futures import Future
 
 import numpy as np
 import pytest
+from support import checksum
 
 import batchline as bl
+from batchline import vision
 from batchline.executors import Executor, Prefetcher
 from batchline.task import Outcome, Result
 
@@ -36,7 +38,7 @@ class Recorder(Executor):
 def most_ahead(executor, prefetch=None):
     """The most batches that were ever made but not taken."""
     prefetcher = Prefetcher(executor, prefetch)
-    prefetcher.start([(0, (range(i, i + 1) for i in itertools.count()))])
+    prefetcher.start(0, (range(i, i + 1) for i in itertools.count()))
     ahead = []
     for taken, result in enumerate(itertools.islice(prefetcher, 500), 1):
         assert result.batch == taken - 1
@@ -68,6 +70,29 @@ def test_only_cheap_batches_share_a_task():
     most_ahead(cheap), most_ahead(costly)
     assert cheap.tasks[-1][0] > 8
     assert costly.tasks[-1][0] == 1
+
+
+@pytest.mark.parametrize("last", ["short", "drop", "pad"])
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_task_that_spans_many_short_epochs_gives_each_its_own_order_and_draws(last, rank):
+    data = bl.from_arrays(image=np.arange(110, dtype="u1").reshape(11, 1, 10, 1))
+    data = data.map(
+        vision.RandomApply(vision.RandomFlip()), lambda row, rng: row | {"r": rng.random()}
+    )
+    data = data.map_batch(lambda batch, rng: batch | {"r": batch["r"] + rng.random()})
+    options = {"shuffle": True, "last": last, "rank": rank, "world_size": 3}
+    together, apart = (
+        list(itertools.islice(bl.Loader(data, 2, **options, **how).repeat(), 150))
+        for how in ({"workers": 1}, {"workers": 0, "prefetch": 0})
+    )
+    assert checksum(together) == checksum(apart)
+
+
+def test_without_workers_no_epoch_is_read_before_its_loop():
+    setting = [0]
+    loader = bl.Loader(bl.from_arrays(x=range(6)).map(lambda row: setting[0]), 2, workers=0)
+    for setting[0] in range(20):
+        assert np.concatenate(list(loader)).tolist() == setting * 6
 
 
 def test_the_next_epoch_is_begun_before_it_is_asked_for_and_is_not_made_twice():

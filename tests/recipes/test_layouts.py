@@ -8,7 +8,7 @@ from support import checksum, encoded, noise
 
 import batchline as bl
 from batchline import recipes, vision
-from batchline.vision import jpeg, pillow
+from batchline.vision import libjpeg, pillow
 
 BOX = [0.25, 0.25, 0.75, 0.75]
 SMALL = encoded(noise(8, 6))
@@ -109,7 +109,7 @@ def test_filters_count_the_root_and_decode_nothing(tmp_path, monkeypatch):
     ]
     path = write(tmp_path / "eval", records)
     with monkeypatch.context() as patch:
-        for module in jpeg, pillow:
+        for module in libjpeg, pillow:
             patch.setattr(module, "decode", None)
         loader = recipes.layouts(path, 2, False, max_size=16, max_boxes=4, node_ids=True)
     [batch] = loader

@@ -37,16 +37,17 @@ class Prefetcher:
         self._tasks_ahead = 1
         self._batch_bytes = 0.0
         self._is_short_of_memory = False
-        self._tasks: Iterator[tuple[int, list[Span]]] = iter(())
+        self._epoch = 0
+        self._spans: Iterator[Span] = iter(())
         self._pending: deque[Pending] = deque()
         self._ready: deque[Result] = deque()
 
-    def start(self, epochs: Iterable[tuple[int, Iterator[Span]]]) -> None:
-        """Forget what was made ahead, and go on with the spans of these epochs."""
+    def start(self, epoch: int, spans: Iterable[Span]) -> None:
+        """Forget what was made ahead, and go on with these spans."""
         self.executor.abandon()
         self._pending.clear()
         self._ready.clear()
-        self._tasks = self._grouped(epochs)
+        self._epoch, self._spans = epoch, iter(spans)
 
     def __iter__(self) -> Prefetcher:
         return self
@@ -67,20 +68,15 @@ class Prefetcher:
         return self._ready.popleft()
 
     def close(self) -> None:
-        self.start(())
+        self.start(0, ())
         self.executor.close()
-
-    def _grouped(
-        self, epochs: Iterable[tuple[int, Iterator[Span]]]
-    ) -> Iterator[tuple[int, list[Span]]]:
-        for epoch, spans in epochs:
-            while group := list(itertools.islice(spans, self._batches_per_task)):
-                yield epoch, group
 
     def _submit_up_to(self, count: int) -> None:
         sharers = -(-self.executor.workers // max(self._tasks_ahead, 1))
-        for epoch, spans in itertools.islice(self._tasks, max(count - len(self._pending), 0)):
-            self._pending.append(self.executor.submit(epoch, spans, sharers))
+        while len(self._pending) < count:
+            if not (spans := list(itertools.islice(self._spans, self._batches_per_task))):
+                return
+            self._pending.append(self.executor.submit(self._epoch, spans, sharers))
 
     def _count(self, outcome: Outcome) -> None:
         self.stages.update(outcome.stages)

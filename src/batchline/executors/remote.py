@@ -101,8 +101,9 @@ class Remote(Threads):
         try:
             return self._call(_run_without, epoch, span, fatal)
         except WorkerLost as lost:
+            later, start = divmod(int(span[0]) if len(span) else 0, len(self._job.node))
             failure = RuntimeError(
-                f"The batch at position {span[0] if len(span) else 0} of epoch {epoch} keeps "
+                f"The batch at position {start} of epoch {epoch + later} keeps "
                 f"killing its worker ({lost}), though no single row does. Look at collate and "
                 "map_batch, or, if memory ran out, lower batch_size or workers."
             )

@@ -20,7 +20,7 @@ def scan(job: Job, label: str, batch_size: int = 64) -> Iterator[tuple[int, Any]
     spans = (range(first, min(first + batch_size, length)) for first in starts)
     executor = Auto(job, usable_cpus(), rows=length)
     with closing(Prefetcher(executor)) as results, progress(label, length) as advance:
-        results.start([(0, spans)])
+        results.start(0, spans)
         for first, result in zip(starts, results, strict=True):
             if checked(result).rows:
                 yield first, result.batch

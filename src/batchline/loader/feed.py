@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import weakref
 from collections.abc import Callable
@@ -38,10 +37,11 @@ class Feed:
     def _result(self, cursor: Cursor) -> tuple[Result, Cursor]:
         schedule = self.schedule
         expected, self._expected = self._expected, None  # an interrupt leaves us lost, not wrong
-        if cursor != expected:
-            later = itertools.count(cursor.epoch + 1) if schedule.steps() else ()
-            starts = itertools.chain([cursor], ((epoch, 0) for epoch in later))
-            self.prefetcher.start((epoch, schedule.spans(position)) for epoch, position in starts)
+        # Without workers, nothing of an epoch is read before its loop has begun.
+        runs_on = self.prefetcher.executor.workers > 0
+        if cursor != expected or not (runs_on or cursor.position):
+            spans = schedule.spans_onward if runs_on else schedule.spans
+            self.prefetcher.start(cursor.epoch, spans(cursor.position))
         result = next(self.prefetcher)
         after = Cursor(cursor.epoch, schedule.after(cursor.position))
         self._expected = after if after.position < schedule.length else Cursor(cursor.epoch + 1, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,9 +48,15 @@ class Schedule:
         position += self._size(position)
         return position if self.steps(position) > 0 else self.length
 
-    def spans(self, position: int) -> Iterator[range]:
-        """This rank's positions at each remaining step."""
-        first = position + self.rank * self.batch_size
+    def spans_onward(self, position: int) -> Iterator[range]:
+        """The spans of this epoch and of all later ones, whose positions count on from its end."""
+        yield from self.spans(position)
+        for offset in itertools.count(self.length, self.length) if self.steps() else ():
+            yield from self.spans(0, offset)
+
+    def spans(self, position: int, offset: int = 0) -> Iterator[range]:
+        """This rank's positions at each remaining step, plus `offset`."""
+        first = offset + position + self.rank * self.batch_size
         usual = max(self.steps(position) - 2, 0)  # only the last two steps can be short
         for start in range(first, first + usual * self.global_size, self.global_size):
             yield range(start, start + self.batch_size)
@@ -60,7 +67,7 @@ class Schedule:
                 start, stop = self.rank * self.batch_size, (self.rank + 1) * self.batch_size
             else:
                 start, stop = (-(-size * r // self.world_size) for r in (self.rank, self.rank + 1))
-            yield range(position + min(start, size), position + min(stop, size))
+            yield range(offset + position + min(start, size), offset + position + min(stop, size))
             position += size
 
     def _size(self, position: int) -> int:

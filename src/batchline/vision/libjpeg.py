@@ -56,7 +56,7 @@ _DECODER = np.dtype(_FIELDS)
 
 _COLOR_SPACES = (0, 1, 0, 2, 12)  # by channels: JCS_GRAYSCALE, JCS_RGB, JCS_EXT_RGBA
 _MARGIN = 8  # pixels; colour is upsampled from both sides, except at the edge of a window
-_FILES_PER_DECODER = 16  # a new one is slow to examine the CPU, and an old one piles up tables
+_FILES_PER_DECODER = 32  # a new one is slow to examine the CPU, and an old one piles up tables
 
 
 def decode(files: Sequence[bytes | memoryview], requests: Array, out: Array) -> dict[int, str]:

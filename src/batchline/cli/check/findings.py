@@ -80,7 +80,7 @@ def _results(node: Node, workers: int) -> Generator[tuple[range, Result], None, 
     rows = range(len(node))
     executor = Auto(Job(node, Collator(), max_errors=_BATCH_SIZE), workers, len(rows))
     with closing(Prefetcher(executor)) as results, progress("Checking", len(rows)) as advance:
-        results.start([(0, spans())])
+        results.start(0, spans())
         for span, result in zip(spans(), results, strict=True):
             if result.failure:
                 raise result.failure
