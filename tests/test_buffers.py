@@ -49,6 +49,20 @@ def test_a_buffer_is_not_used_again_while_any_view_lives(view):
     assert (np.asarray(kept) == 1).all()
 
 
+def test_a_buffer_of_a_size_that_is_no_longer_asked_for_is_freed():
+    tracemalloc.start()
+    try:
+        pool = Pool()
+        pool.empty((32 << 20,), "u1")
+        at_first, _ = tracemalloc.get_traced_memory()
+        for _ in range(1000):
+            pool.empty((1 << 20,), "u1")
+        later, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert later < 2 << 20 < 32 << 20 < at_first
+
+
 def test_idle_memory_is_bounded_and_freed_by_close():
     tracemalloc.start()
     try:

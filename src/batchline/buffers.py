@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 ALIGNMENT = 64  # JAX copies, and TensorFlow's DLPack aborts, below this
 _IDLE_BYTES = 256 << 20
 _IDLE_LARGEST = 3  # room for this many of the largest besides, so that huge batches are pooled too
+_IDLE_CLAIMS = 512  # a buffer that is passed over this often has a size that is no longer wanted
 
 Bytes = NDArray[np.uint8]
 
@@ -32,7 +33,8 @@ class Pool:
     pooled_from = 128 << 10  # malloc recycles smaller blocks itself
 
     def __init__(self) -> None:
-        self._idle: dict[int, Bytes] = {}
+        self._idle: dict[int, tuple[Bytes, int]] = {}  # each with `_claims` at its release
+        self._claims = 0
         self._is_open = True
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -53,7 +55,8 @@ class Pool:
         self._idle.clear()
 
     def _claim(self, size: int) -> Bytes:
-        for key, raw in reversed(self._idle.copy().items()):  # the newest may still be in cache
+        self._claims += 1
+        for key, (raw, _) in reversed(self._idle.copy().items()):  # the newest may be in cache
             if size <= raw.size <= size * 1.5 and self._idle.pop(key, None) is not None:
                 return raw
         step = 1 << (size.bit_length() - 4)  # round up, so that batches of varying size fit
@@ -65,12 +68,12 @@ class Pool:
     def _release(self, raw: Bytes) -> None:
         if not self._is_open:
             return
-        self._idle[id(raw)] = raw
+        self._idle[id(raw)] = raw, self._claims
         idle = list(self._idle.copy().items())
-        sizes = [buffer.size for _, buffer in idle]
+        sizes = [buffer.size for _, (buffer, _) in idle]
         excess = sum(sizes) - _IDLE_BYTES - _IDLE_LARGEST * max(sizes, default=0)
-        for key, oldest in idle:
-            if excess <= 0:
+        for key, (oldest, since) in idle:
+            if excess <= 0 and self._claims - since < _IDLE_CLAIMS:
                 break
             self._idle.pop(key, None)
             excess -= oldest.size

@@ -1,6 +1,5 @@
 import gzip
 import os
-from pathlib import Path
 from typing import ClassVar
 
 import fsspec
@@ -93,14 +92,11 @@ def test_a_server_that_never_finishes_is_an_error_and_leaves_no_copy(tmp_path, c
     assert not os.listdir(cache_folder / "unpacked-1")
 
 
-def test_a_remote_file_can_be_read_in_ranges_or_copied(tmp_path):
+def test_a_remote_file_can_be_read_in_ranges(tmp_path):
     (tmp_path / "f").write_bytes(contents := bytes(range(256)))
-    assert access.local_copy(str(tmp_path / "f")) == str(tmp_path / "f")
-    with serving(tmp_path, drops=1) as server:
-        with access.open_file(f"{server.url}/f") as file:
-            file.seek(-6, os.SEEK_END)
-            assert (file.read(2), file.tell(), file.read()) == (b"\xfa\xfb", 252, contents[252:])
-        assert Path(access.local_copy(f"{server.url}/f")).read_bytes() == contents
+    with serving(tmp_path, drops=1) as server, access.open_file(f"{server.url}/f") as file:
+        file.seek(-6, os.SEEK_END)
+        assert (file.read(2), file.tell(), file.read()) == (b"\xfa\xfb", 252, contents[252:])
 
 
 def test_data_larger_than_the_cache_is_fetched_once_an_epoch_in_blocks(

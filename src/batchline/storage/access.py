@@ -1,16 +1,13 @@
-"""One way to measure, open and copy a file, whether it is local or remote."""
+"""One way to measure and open a file, whether it is local or remote."""
 
 from __future__ import annotations
 
-import shutil
 import time
 from contextlib import suppress
 from typing import IO, NamedTuple, cast
 
-from batchline.digest import digest
 from batchline.errors import DataError
 from batchline.storage import files, remote
-from batchline.storage.unpacked import unpacked
 
 FETCH_BYTES = 16 << 20  # what a dropped connection can cost
 
@@ -54,23 +51,6 @@ def open_file(path: str, stamp: Stamp | None = None) -> IO[bytes]:
         return open(path, "rb")
     except OSError as error:
         raise unreadable(path, error) from error
-
-
-def local_copy(path: str, stamp: Stamp | None = None) -> str:
-    """A local file as it is, or a remote one's copy in the unpack area. Open it at once.
-
-    Given the file's `stamp`, a copy that is already there costs no request.
-    """
-    if not remote.is_url(path):
-        return path
-    known = stamp or stamp_of(path)
-
-    def fetch(out: IO[bytes]) -> None:
-        with open_file(path, known) as file:
-            shutil.copyfileobj(file, out, FETCH_BYTES)
-        require_unchanged(path, known)
-
-    return str(unpacked(digest("copy", path, known), fetch, path))
 
 
 def settle(touched: int) -> None:
