@@ -214,6 +214,21 @@ def test_a_full_shuffle_is_uniform_and_unpacks_each_group_once(tmp_path, decodes
     assert not decodes
 
 
+def test_a_full_shuffle_of_what_fits_the_window_is_unpacked_only_if_it_can_be(
+    tmp_path, cache_folder, monkeypatch
+):
+    path = large(tmp_path / "a.parquet", 20)
+    before = pa.total_allocated_bytes()
+    require_an_epoch(
+        loader := bl.Loader(bl.read_parquet(path, window_mb=4), 64, shuffle=True, workers=0)
+    )
+    assert len(next(iter(loader))["id"]) == 64
+    assert pa.total_allocated_bytes() - before < 2**19
+    assert unpacked_files(cache_folder)
+    monkeypatch.setenv("BATCHLINE_CACHE", str(path))
+    require_an_epoch(bl.Loader(bl.read_parquet(path, window_mb=4), 64, shuffle=True, workers=0))
+
+
 def test_small_groups_share_unpacked_files_and_one_can_be_damaged_alone(tmp_path, cache_folder):
     ids = np.arange(2000)
     path = write(tmp_path / "a.parquet", 10, id=ids, text=["x" * 1000] * 2000)

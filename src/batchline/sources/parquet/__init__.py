@@ -21,7 +21,7 @@ def read_parquet(
     Args:
         columns: The only columns to read, in this order.
         window_mb: The memory for decoded row groups, in each process. An order that needs more,
-            such as a full shuffle of large files, unpacks them into the cache folder instead.
+            or a full shuffle of all but small files, unpacks them into the cache folder instead.
     """
     checks.installed("pyarrow", "read_parquet", "batchline[arrow]")
     from batchline.sources.parquet.source import Parquet

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from batchline.errors import UsageError
 from batchline.rng import Rows
 from batchline.sources.parquet.disk import Disk
 from batchline.sources.parquet.groups import Groups
@@ -18,6 +19,7 @@ from batchline.sources.parquet.records import Pieces, Unpacker
 
 _FEWEST_ROWS, _MOST_ROWS = 64, 500  # to judge an order by; NumPy keeps the GIL up to 500
 _ALWAYS_HELD = 2  # row groups: at a boundary, workers are in both
+_SMALL = 16  # data of up to this fraction of the window is held whole under a full shuffle
 
 
 class Reader:
@@ -31,6 +33,7 @@ class Reader:
         self._unpack = Unpacker(groups.schema)
         self._recent: Rows = np.empty(0, np.int64)
         self._was_scattered = False
+        self._has_disk = True
         self._disk = Disk(groups, window // 256)
         self._windows: dict[int, Window] = {}  # by process: a forked child may inherit held locks
 
@@ -46,7 +49,7 @@ class Reader:
         if not self._groups.is_measured and not self._is_scattered(recent):
             window.records(int(group_of[0]), serving=0)
         self._was_scattered = is_scattered = self._is_scattered(recent)
-        if is_scattered and (found := self._disk.gather(rows, group_of)):
+        if is_scattered and (found := self._from_disk(rows, group_of)):
             window.clear()
             try:
                 return self._unpack(found)
@@ -54,9 +57,19 @@ class Reader:
                 self._disk.discard(group_of)
         return self._unpack(window.gather(rows - self._groups.starts[group_of], group_of))
 
+    def _from_disk(self, rows: Rows, group_of: Rows) -> Pieces | None:
+        try:
+            return self._disk.gather(rows, group_of)
+        except UsageError:  # the cache folder cannot be written, or has no room
+            if self._groups.bytes_in(slice(None)) > self._size:
+                raise
+            self._has_disk = False
+            return None
+
     def _is_scattered(self, rows: Rows) -> bool:
-        """Whether rows like these keep more row groups in use than the window holds."""
-        if (total := self._groups.bytes_in(slice(None))) <= self._size:
+        """Whether rows like these keep most row groups in use, or more than the window holds."""
+        total = self._groups.bytes_in(slice(None))
+        if total <= (self._size / _SMALL if self._has_disk else self._size):
             return False
         # Small row groups take many rows to judge, while many large rows would span several blocks.
         affordable = int(self._size / 256 * self._groups.starts[-1] / total)
@@ -67,7 +80,7 @@ class Reader:
         # The share of groups seen only once estimates the share not seen yet (Good and Turing).
         unseen = counts.tolist().count(1) / max(len(rows), _FEWEST_ROWS)
         # That estimate is noisy, and wrongly going back to memory would decode many groups.
-        room = self._size / 4 if self._was_scattered else self._size
+        room = min(self._size, total / 2) / (4 if self._was_scattered else 1)
         return self._groups.bytes_in(groups) > room * (1 - unseen)
 
 
