@@ -19,13 +19,14 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
+import numba
 from cells import CELLS
 from cells.cell import WARM_UP
 from measure import forever, forked, rate
 from workloads._torch import CORES
 
 # Imported once for all forks. TensorFlow, JAX and Paddle start threads, so each fork has its own.
-SHARED_IMPORTS = ["numba", "pyarrow.parquet", "torchvision.transforms.v2", "datasets", "webdataset"]
+SHARED_IMPORTS = ["pyarrow.parquet", "torchvision.transforms.v2", "datasets", "webdataset"]
 
 
 def rows_per_second(cell, make, seconds):
@@ -77,7 +78,7 @@ def main():
     parser.add_argument("cells", nargs="*", default=["*"], help="names or patterns; default: all")
     parser.add_argument("--inputs", type=Path, help="the folder to keep inputs in")
     parser.add_argument("--results", type=Path, help="a JSON file to add the results to")
-    parser.add_argument("--seconds", type=float, default=0.7, help="to time each side")
+    parser.add_argument("--seconds", type=float, default=0.6, help="to time each side")
     parser.add_argument("--list", action="store_true", help="only print the cells' names")
     options = parser.parse_args()
     names = [name for name in CELLS if any(fnmatch.fnmatch(name, p) for p in options.cells)]
@@ -88,6 +89,7 @@ def main():
     for module in SHARED_IMPORTS:
         with suppress(ModuleNotFoundError):
             importlib.import_module(module)
+    numba.njit(lambda: None)()  # setting numba up takes longer than loading the kernels
     is_begun = options.results and options.results.exists()
     results = json.loads(options.results.read_text()) if is_begun else {}
     with tempfile.TemporaryDirectory(prefix="batchline-matrix-") as scratch:

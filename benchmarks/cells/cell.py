@@ -9,8 +9,8 @@ from workloads._torch import CORES
 import batchline as bl
 
 BATCH_SIZE = 32
-WARM_UP = 0.4  # of the timed seconds
-UNTIL_IN_PROCESSES = 5  # a warm-up in which `executor="auto"` has the time to leave its threads
+# Warm-ups, in timed lengths. `executor="auto"` needs a while to use fewer threads, or processes.
+WARM_UP, UNTIL_NARROWED, UNTIL_IN_PROCESSES = 0.3, 2, 5
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ class Cell:
         return replace(self, warm_up=UNTIL_IN_PROCESSES)
 
     def beside_busy_thread(self):
-        return replace(self, warm_up=2 * UNTIL_IN_PROCESSES, training_step=faces_busy.training_step)
+        return replace(self, warm_up=UNTIL_IN_PROCESSES + 2, training_step=faces_busy.training_step)
 
 
-def loading(data, peers, batch_size=BATCH_SIZE, **options):
+def loading(data, peers, batch_size=BATCH_SIZE, warm_up=UNTIL_NARROWED, **options):
     """The cell of a Loader on `data()`. Each peer is a function of the batch size."""
     options = {"shuffle": True, "last": "drop", **options}
 
@@ -45,7 +45,8 @@ def loading(data, peers, batch_size=BATCH_SIZE, **options):
         return bl.Loader(data(), batch_size, **{**options, "shuffle": order})
 
     sized = {name: lambda peer=peer: peer(batch_size) for name, peer in peers.items()}
-    return Cell(ours, sized, batch_size, is_default=not options.keys() & {"executor", "workers"})
+    is_default = not options.keys() & {"executor", "workers"}
+    return Cell(ours, sized, batch_size, is_default, warm_up)
 
 
 def torch_loader(dataset, workers=0, *, by_batch=False, sampler=None, **options):

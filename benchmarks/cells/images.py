@@ -1,5 +1,6 @@
 """Cells on images: containers, codecs, sizes, ops and executors."""
 
+import functools
 import io
 
 import numpy as np
@@ -10,12 +11,14 @@ from workloads.torch_dataset import Photos
 
 import batchline as bl
 from batchline import vision
-from cells import inputs
-from cells.cell import loading, torch_loader, torch_loaders
+from cells import cell, inputs
+from cells.cell import WARM_UP, torch_loader, torch_loaders
 from cells.tables import hugging_face, lmdb_reader, tf_records, web_dataset
 
 SIDE = 128
 TORCHVISION_NAMES = {"RandomFlip": "RandomHorizontalFlip"}
+
+loading = functools.partial(cell.loading, warm_up=WARM_UP)  # decoding keeps all threads
 
 
 class Torchvision:
