@@ -4,7 +4,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from batchline.columns import object_array
-from batchline.copying import stack_padded
+from batchline.copying import stack_padded, take_rows
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 1000)])
+def test_taking_rows_equals_indexing(shape):
+    base, rows = np.random.default_rng(0).random((50, *shape)), np.arange(99) * 7 % 50
+    take_rows(base, rows, out := np.empty((len(rows), *shape)))
+    np.testing.assert_array_equal(out, base[rows])
+
+
+@pytest.mark.parametrize(("rows", "shape"), [([2], (1, 3)), ([-1], (1, 3)), ([0, 1], (1, 3))])
+def test_it_refuses_rows_that_do_not_exist_or_do_not_fit(rows, shape):
+    with pytest.raises(IndexError):
+        take_rows(np.zeros((2, 3)), np.array(rows), np.empty(shape))
 
 
 @given(st.data(), st.lists(st.integers(0, 4), min_size=1, max_size=4), st.sampled_from("?Bhfdq"))

@@ -23,6 +23,7 @@ C = TypeVar("C", bound="Column")
 Array = NDArray[Any]
 
 _COMPILED_FROM_BYTES, _COMPILED_FROM_ROWS = 256 << 10, 64  # less is not worth loading a kernel for
+_GATHERED_FROM = 1 << 20  # bytes; NumPy is not far behind here
 
 
 class Column(ABC):
@@ -131,10 +132,14 @@ class Dense(Arrays):
         base, flags = self.base, self.base.flags
         fits = out.shape[1:] == base.shape[1:] and out.dtype == base.dtype
         # `take` would first copy the whole of any other base, and buffers `out` unless it clips.
-        if self.rows is not None and fits and flags.c_contiguous and flags.aligned:
-            base.take(self.rows, axis=0, out=out, mode="clip")
-        else:
+        if self.rows is None or not (fits and flags.c_contiguous and flags.aligned):
             _place(self.array, out, fill)
+        elif out.nbytes >= _GATHERED_FROM and out.flags.c_contiguous:
+            from batchline.copying import take_rows
+
+            take_rows(base, self.rows, out)
+        else:
+            base.take(self.rows, axis=0, out=out, mode="clip")
 
     @classmethod
     def join(cls, parts: Sequence[Dense]) -> Dense | None:

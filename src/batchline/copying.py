@@ -1,4 +1,4 @@
-"""The kernel that pads ragged arrays into a batch. NumPy would release the GIL twice for each."""
+"""Kernels that copy rows into batches. They read ahead, and release the GIL once for all rows."""
 
 from __future__ import annotations
 
@@ -17,7 +17,28 @@ from batchline.jit import copy_bytes, helper, kernel
 Array = NDArray[Any]
 
 _DATA_OFFSET = object.__basicsize__  # of the pointer that PyArray_DATA reads, fixed by NumPy's ABI
-_READ_AHEAD = 2048  # bytes; the CPU's own prefetching starts afresh on every page
+_READ_AHEAD = 4096  # bytes; the CPU's own prefetching starts afresh on every page
+
+
+def take_rows(base: Array, rows: Array, out: Array) -> None:
+    """`out[:] = base[rows]`, for C-contiguous arrays of one dtype."""
+    if out.shape != (len(rows), *base.shape[1:]) or not _take(
+        base.ctypes.data, len(base), np.array(rows, np.int64), out.ctypes.data, out[0].nbytes
+    ):
+        raise IndexError(f"those rows of {base.shape} do not exist, or do not make {out.shape}")
+
+
+@kernel
+def _take(base: int, length: int, rows: Array, to: int, size: int) -> bool:
+    ahead = _READ_AHEAD // size + 1  # rows
+    for index in range(len(rows)):
+        if not 0 <= rows[index] < length:
+            return False
+        coming = base + rows[min(index + ahead, len(rows) - 1)] * size
+        for at in range(0, min(size, _READ_AHEAD), 64):
+            _prefetch(coming + at)
+        copy_bytes(to + index * size, base + rows[index] * size, size)
+    return True
 
 
 def stack_padded(arrays: Array, shapes: Array, outs: Sequence[Array], fill: Any) -> None:
@@ -102,12 +123,12 @@ def _pointer_at(context: Any, address: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _prefetch(context: Any, address: Any) -> Any:
-    """Fetch data that will be read once. Any address is safe."""
+    """Fetch data that will soon be read. Any address is safe."""
 
     def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
         pointer, flag = code.inttoptr(values[0], cgutils.voidptr_t), cgutils.int32_t
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
         prefetch = code.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
-        code.call(prefetch, [pointer, flag(0), flag(0), flag(1)])
+        code.call(prefetch, [pointer, flag(0), flag(3), flag(1)])
 
     return types.void(types.intp), generate

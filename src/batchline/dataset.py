@@ -57,7 +57,7 @@ class Dataset:
             return self._take(range(len(self))[index])
         if isinstance(index, str):
             raise UsageError(f"A Dataset is indexed by row. For a field, use select({index!r}).")
-        if isinstance(index, Sequence) or np.ndim(index):
+        if not isinstance(index, int) and (isinstance(index, Sequence) or np.ndim(index)):
             return self._take(self._rows(index))
         rows = self._rows([index])
         if self.batch_functions:
@@ -168,10 +168,12 @@ class Dataset:
                 f"Rows are chosen by integers, or by a bool for each of the {len(self)} rows, "
                 f"not by {rows.dtype} of shape {rows.shape}."
             )
+        # Negative numbers wrap to large ones, so one comparison passes the usual list.
+        if (usual := rows.astype(np.int64)).view(np.uint64).max(initial=0) < len(self):
+            return usual
         if (outside := rows[(rows >= len(self)) | (rows < -len(self))]).size:
             raise OutOfRange(f"Row {outside[0]} is outside this dataset of {len(self)} rows.")
-        rows = rows.astype(np.int64)
-        return np.where(rows < 0, rows + len(self), rows)
+        return np.where(usual < 0, usual + len(self), usual)
 
     def _row_node(self, method: str) -> Node:
         if self.batch_functions:
@@ -200,7 +202,7 @@ def concat(*datasets: Dataset) -> Dataset:
 
 
 def _run(job: Job, rows: Rows) -> task.Result:
-    return checked(task.run(job, 0, [rows]).results[0])
+    return checked(task.make(job, 0, [rows])[0])
 
 
 def _require_equal(

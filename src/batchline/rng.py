@@ -29,6 +29,7 @@ def _mix(bits: Any) -> Any:
     return bits ^ (bits >> 31)
 
 
+@functools.lru_cache(maxsize=256)  # the same few are asked for by every task
 def derive(*parts: int | str) -> int:
     """A 64-bit key that depends on every part and on their order."""
     key = 0

@@ -72,20 +72,27 @@ class Outcome:
 
 
 def run(job: Job, epoch: int, spans: Sequence[Span]) -> Outcome:
-    """Make a batch for each span. Small batches are made together, to share the fixed costs."""
+    """Make a batch for each span, and measure what that took."""
     clock = Clock()
-    positions = [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
-    results = _assembled(job, epoch, positions)
-    if job.batch_functions or job.fill_to is not None:
-        results = [_finished(job, epoch, *pair) for pair in zip(positions, results, strict=True)]
+    results = make(job, epoch, spans)
     size, objects = _weight(results[0].batch)
     seconds, blocked = clock.read()
     return Outcome(results, seconds, size, workspace.stage_seconds(), blocked, objects)
 
 
+def make(job: Job, epoch: int, spans: Sequence[Span]) -> list[Result]:
+    """A batch for each span. Small batches are made together, to share the fixed costs."""
+    positions = [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
+    results = _assembled(job, epoch, positions)
+    if job.batch_functions or job.fill_to is not None:
+        results = [_finished(job, epoch, *pair) for pair in zip(positions, results, strict=True)]
+    return results
+
+
 def as_rows(table: Table, bounds: Sequence[int]) -> list[Any]:
     """Assemble each batch as a list of rows."""
-    return [table.take(slice(*part)).rows() for part in itertools.pairwise(bounds)]
+    rows = table.rows()
+    return [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 def _assembled(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
@@ -97,7 +104,7 @@ def _assembled(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
 
 
 def _attempt(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
-    positions = np.concatenate(batches)
+    positions = np.concatenate(batches) if len(batches) > 1 else batches[0]
     if not positions.size:
         return [Result() for _ in batches]
     rows, draws = rows_and_draws(job, epoch, positions)
@@ -122,7 +129,7 @@ def rows_and_draws(job: Job, epoch: int, positions: Rows) -> tuple[Rows, Draws]:
     length = len(job.node)
     first, last = int(positions[0]) // length, int(positions[-1]) // length
     if first == last:
-        epoch, positions = epoch + first, positions - first * length
+        epoch, positions = epoch + first, positions - first * length if first else positions
         return _rows_at(job, epoch, positions), Draws(derive(job.seed, epoch, "rows"), positions)
     later, positions = np.divmod(positions - first * length, length)
     epochs = range(epoch + first, epoch + last + 1)

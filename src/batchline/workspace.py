@@ -58,7 +58,7 @@ def current() -> Workspace:
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """An uninitialised, aligned array that the caller owns."""
-    return current().pool.empty(shape, dtype)
+    return (workspace.pool if (workspace := _current.get(None)) else _no_pool).empty(shape, dtype)
 
 
 def checkpoint() -> None:
@@ -73,8 +73,8 @@ def share(function: Callable[[slice], T], rows: int, pieces_per_thread: int = 4)
 
     Rows differ in cost, so smaller pieces let the threads finish together.
     """
-    workspace = current()
-    if workspace.recruit is None or min(workspace.threads, rows) < 2:
+    workspace = _current.get(None)
+    if workspace is None or workspace.recruit is None or min(workspace.threads, rows) < 2:
         return [function(slice(0, rows))]
     count = min(rows, workspace.threads * pieces_per_thread)
     unclaimed = iter(range(count))
@@ -114,7 +114,7 @@ class stage:  # noqa: N801 - used like a function, in a `with`
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._seconds = current().seconds
+        self._seconds = ws.seconds if (ws := _current.get(None)) else defaultdict(float)
 
     def __enter__(self) -> None:
         self._counted = self._seconds[_NESTED]

@@ -39,7 +39,8 @@ class NpyFiles(Node):
     fields = ("array", "path")
 
     def __init__(self, paths: Sequence[str]) -> None:
-        folders = [os.path.dirname(path) for path in paths]
+        one_of_each = {path.rpartition("/")[0] or path: path for path in paths}.values()
+        folders = list(map(os.path.dirname, one_of_each))
         self._root = shared_start(folders)
         self._names = Names([path[len(self._root) :] for path in paths])
         self._is_remote = any(map(is_url, paths))

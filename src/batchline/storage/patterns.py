@@ -43,7 +43,7 @@ def matching(patterns: Patterns, extensions: Collection[str] | None = None) -> l
         for single in [pattern] if os.path.lexists(pattern) else _expanded(pattern):
             find = _remote_files if remote.is_url(single) else _local_files
             named, in_folders = find(single)
-            kept = [path for path in in_folders if _has_extension(path, extensions)]
+            kept = _with_extensions(in_folders, extensions)
             if not named and not kept:
                 raise UsageError(_nothing_found(pattern, single, extensions if in_folders else ()))
             found.update(dict.fromkeys(sorted(named + kept)))
@@ -86,11 +86,9 @@ def _local_files(pattern: str) -> tuple[list[str], list[str]]:
         found = map(os.path.normpath, _globbed(str(base), path.relative_to(base).parts))
         matches = [m for m in found if "__MACOSX" not in m[len(str(base)) :] and not _leads_up(m)]
     folders = {match for match in matches if os.path.isdir(match)}
-    inside = [
-        os.path.join(parent, name)
-        for parent, folder in map(os.path.split, folders)
-        for name in walk(parent, folder)
-    ]
+    inside: list[str] = []
+    for parent, folder in map(os.path.split, folders):
+        inside += map(os.path.join(parent, "").__add__, walk(parent, folder))
     return [match for match in matches if match not in folders], inside
 
 
@@ -135,15 +133,20 @@ def _remote_files(url: str) -> tuple[list[str], list[str]]:
     return remote.request(url, find)
 
 
-def _has_extension(path: str, extensions: Collection[str] | None) -> bool:
-    name = os.path.basename(path).lower()
-    plain = _SHARD_NUMBER.sub("", name)
+def _with_extensions(paths: list[str], extensions: Collection[str] | None) -> list[str]:
     if extensions is None:
-        return True
-    return not _NOTES.fullmatch(name) and any(
-        plain.endswith("." + e.lstrip(".").lower()) if e else "." not in name and plain != name
-        for e in extensions
-    )
+        return paths
+    endings = tuple("." + extension.lstrip(".").lower() for extension in extensions if extension)
+
+    def is_taken(name: str) -> bool:
+        if name.endswith(endings):
+            return not _NOTES.fullmatch(name)
+        plain = _SHARD_NUMBER.sub("", name)
+        return plain.endswith(endings) or ("" in extensions and "." not in name and plain != name)
+
+    return [
+        path for path in paths if is_taken(path.rpartition(os.sep)[2].rpartition("/")[2].lower())
+    ]
 
 
 def _nothing_found(pattern: str, single: str, extensions: Collection[str] | None) -> str:

@@ -57,7 +57,7 @@ def write_tfrecord(path: str | os.PathLike[str], data: Dataset) -> int:
         is_gzip = target.suffix.lower() == ".gz"
         with gzip.GzipFile("", "wb", 6, file, mtime=0) if is_gzip else nullcontext(file) as out:
             for _, records in batches:
-                out.writelines(records)
+                out.write(b"".join(records))
                 count += len(records)
         file.flush()
         os.fsync(file.fileno())
@@ -122,9 +122,12 @@ def _fill(feature: Any, name: str, value: Any) -> None:
             )
         return
     numbers = _numbers(name, value)
-    stored = feature.float_list if numbers.dtype.kind == "f" else feature.int64_list
-    stored.SetInParent()
-    stored.value.extend(numbers.tolist())
+    if numbers.dtype.kind == "f":  # on the wire, a list of floats is one string of their bytes
+        packed = type(feature.bytes_list)(value=[numbers.astype("<f4", copy=False).tobytes()])
+        feature.float_list.MergeFromString(packed.SerializeToString())
+    else:
+        feature.int64_list.SetInParent()
+        feature.int64_list.value.extend(numbers.tolist())
 
 
 def _numbers(name: str, value: Any) -> Any:
@@ -136,6 +139,8 @@ def _numbers(name: str, value: Any) -> Any:
     if given.dtype.kind not in "biuf":
         cause = f"field {name!r} holds {value!r:.40}, which is not numbers, text or bytes"
         raise DataError(cause, remedy="Convert the field with map, or select the others.")
+    if given.dtype in (np.float32, np.int64):
+        return given
     is_float = given.dtype.kind == "f"
     with np.errstate(over="ignore"):
         stored = given.astype(np.float32 if is_float else np.int64)
