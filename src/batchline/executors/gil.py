@@ -10,7 +10,6 @@ from pathlib import Path
 
 _NAP_SECONDS = 0.008
 _SAMPLED_THREADS = 2  # they all serve one queue, and each one that is read costs the GIL thrice
-_PASSING_WORK = ("numba.", "llvmlite.", "importlib.")
 
 
 def is_gil_taken() -> bool:
@@ -46,13 +45,16 @@ def _busy_nanoseconds(thread: threading.Thread) -> list[int]:
         return [int(number) for number in file.read(100).split()[:2]]
 
 
-def is_warming_up(threads: Sequence[threading.Thread]) -> bool:
-    """Whether one of them is importing or compiling, which needs the GIL but soon ends."""
-    frames = sys._current_frames()
-    for thread in threads:
-        frame = frames.get(thread.ident or 0)
-        while frame is not None:
-            if str(frame.f_globals.get("__name__")).startswith(_PASSING_WORK):
-                return True
-            frame = frame.f_back
-    return False
+def is_warming_up(modules_before: int) -> bool:
+    """Whether some thread has been importing or is compiling, which needs the GIL but soon ends.
+
+    Their stacks would tell, but walking a running thread's frames can crash CPython 3.11.
+    """
+    if len(sys.modules) != modules_before:
+        return True
+    compiler = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+    if compiler is None:
+        return False
+    if is_free := compiler._lock.acquire(blocking=False):
+        compiler._lock.release()
+    return not is_free

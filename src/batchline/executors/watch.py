@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 from collections.abc import Sequence
 from time import perf_counter
@@ -98,11 +99,12 @@ class Watch:
             return Sight(usage.running / usage.seconds)
 
         samples, is_warming_up = list[bool](), False
+        modules = len(sys.modules)
         while len(samples) < _LEAST_SAMPLES or perf_counter() - start.seconds < LOOK_SECONDS:
             if self._closed.is_set():
                 return None
             samples.append(gil.is_gil_taken())
-            is_warming_up = is_warming_up or gil.is_warming_up(threads)
+            is_warming_up = is_warming_up or gil.is_warming_up(modules)
         usage, gil_use = self._usage(threads).since(start), sum(samples) / len(samples)
         is_shut_out = usage.running + usage.queued < _SHUT_OUT_CPUS * usage.seconds
         if usage.waited <= _LEAST_WAITING * usage.seconds or (is_warming_up and not is_shut_out):
