@@ -35,7 +35,7 @@ def rows_per_second(cell, make, seconds):
     # Workers that begin together end together, so batches are counted one for each at a time.
     rounds = zip(*[batches] * CORES, strict=True)
     rate(rounds, cell.training_step, (cell.warm_up if make is cell.ours else WARM_UP) * seconds)
-    result = rate(rounds, cell.training_step, seconds) * CORES * cell.batch_size
+    result = rate(rounds, cell.training_step, cell.length * seconds) * CORES * cell.batch_size
     getattr(loader, "close", object)()
     return result
 

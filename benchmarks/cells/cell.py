@@ -19,7 +19,8 @@ class Cell:
 
     Attributes:
         is_default: Whether ours is a Loader that is left to choose its executor and workers.
-        warm_up: How long ours runs before the timing, as a multiple of the timed seconds.
+        warm_up: How long ours runs before the timing, as a multiple of the usual timed seconds.
+        length: The same for the timing.
     """
 
     ours: Callable[[], Iterable]
@@ -27,10 +28,15 @@ class Cell:
     batch_size: int = BATCH_SIZE
     is_default: bool = True
     warm_up: float = WARM_UP
+    length: float = 1
     training_step: Callable[[], object] = object
 
     def slow_to_settle(self):
         return replace(self, warm_up=UNTIL_IN_PROCESSES)
+
+    def with_many_lists(self):
+        """They bring on full garbage collections, of which the timing must hold its share."""
+        return replace(self.slow_to_settle(), length=3)
 
     def beside_busy_thread(self):
         return replace(self, warm_up=UNTIL_IN_PROCESSES + 2, training_step=faces_busy.training_step)

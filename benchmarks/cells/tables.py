@@ -172,14 +172,14 @@ def lowered(row):
 CELLS = {
     "source/lines": on_files(inputs.lines),
     "source/jsonl": on_files(inputs.jsonl_short),
-    "source/jsonl-tokens": on_files(inputs.jsonl_tokens),
-    "source/jsonl-tokens-padded": padded_ids(inputs.jsonl_tokens),
-    "source/jsonl-chat": on_files(inputs.jsonl_chat),
+    "source/jsonl-tokens": on_files(inputs.jsonl_tokens).with_many_lists(),
+    "source/jsonl-tokens-padded": padded_ids(inputs.jsonl_tokens).with_many_lists(),
+    "source/jsonl-chat": on_files(inputs.jsonl_chat).with_many_lists(),
     "source/csv": on_files(inputs.csv_short),
     "source/parquet": on_files(inputs.parquet_short),
     "source/parquet-numbers": on_files(inputs.parquet_numbers),
     "source/parquet-tokens-padded": padded_ids(inputs.parquet_tokens),
-    "source/parquet-chat": on_files(inputs.parquet_chat),
+    "source/parquet-chat": on_files(inputs.parquet_chat).with_many_lists(),
     "source/lmdb": loading(lmdb_vectors, torch_loaders(lmdb_batches, by_batch=True)),
     "source/tfrecord": loading(tfrecord_vectors, {"tf.data": tf_vectors}),
     "source/tar": loading(
@@ -199,7 +199,7 @@ CELLS = {
     "batch/1-parquet": on_files(inputs.parquet_short, batch_size=1),
     "batch/1024-parquet": on_files(inputs.parquet_short, batch_size=1024),
     "batch/1024-jsonl": on_files(inputs.jsonl_short, batch_size=1024),
-    "batch/1024-jsonl-chat": on_files(inputs.jsonl_chat, batch_size=1024),
+    "batch/1024-jsonl-chat": on_files(inputs.jsonl_chat, batch_size=1024).with_many_lists(),
     "batch/1024-csv": on_files(inputs.csv_short, batch_size=1024),
     "consumer/busy-jsonl": on_files(inputs.jsonl_short).beside_busy_thread(),
 }

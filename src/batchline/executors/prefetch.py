@@ -14,7 +14,7 @@ BUDGET_BYTES = 256 << 20  # for batches made ahead; one is, however large
 _TASK_SECONDS = 0.04  # small batches share a task, up to these limits
 _TASK_SECONDS_WITH_WAITS = 0.2  # a task waits for the GIL about as often, whatever its size
 _TASK_BYTES = 8 << 20
-_TASK_OBJECTS = 20_000  # more leave the CPU's cache, and slow the garbage collector
+_TASK_OBJECTS = 5000  # more leave the CPU's cache, and slow the garbage collector
 _TASK_BATCHES = 128
 _REMOTE_TASK_SCALE = 2  # talking to a process takes the GIL four times a task, at up to 5 ms each
 
