@@ -9,8 +9,8 @@ from support import checksum, run_python, write_images
 import batchline as bl
 
 LACKING = {
-    "darwin": "memfd_create sched_getaffinity",
-    "win32": "memfd_create sched_getaffinity pread preadv O_CLOEXEC sysconf register_at_fork",
+    "darwin": "sched_getaffinity",
+    "win32": "sched_getaffinity pread preadv O_CLOEXEC sysconf register_at_fork",
 }
 # Other libraries are imported first, and go on knowing that this is Linux.
 PRETEND = """

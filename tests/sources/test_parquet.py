@@ -114,10 +114,11 @@ def test_any_nesting_with_nulls_reads_as_pyarrow_reads_it(tmp_path_factory, colu
 
 
 def test_rarer_types(tmp_path):
+    can_write_views = int(pa.__version__.split(".")[0]) >= 21
     path = write(
         tmp_path / "a.parquet",
         half=np.array([1, 2.5], np.float16),
-        view=pa.array(["a" * 20, None], pa.string_view()),
+        view=pa.array(["a" * 20, None], pa.string_view() if can_write_views else pa.string()),
         id=pa.array([uuid.UUID(int=1).bytes, None], pa.uuid()),
         when=pa.array([datetime.datetime(2020, 1, 1), None], pa.timestamp("ms", "UTC")),
         pairs=pa.array([["a", None], ["b", "c"]], pa.list_(pa.string(), 2)),

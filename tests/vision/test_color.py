@@ -28,6 +28,10 @@ def adjusted(pixels, kind, amount=0.0):
     return adjust.images(Images.of([pixels])).value(0)
 
 
+# We round a blend down, as torchvision does. Pillow did too, and now takes the nearest level.
+PILLOW_ROUNDS = ImageEnhance.Brightness(pillow(np.ones((1, 1, 1), "B"))).enhance(0.9).getbbox()
+
+
 @each_image
 @pytest.mark.parametrize("factor", [0, 0.37, 1, 1.6, 4])
 def test_enhancements_equal_pillows(pixels, factor):
@@ -38,7 +42,9 @@ def test_enhancements_equal_pillows(pixels, factor):
         Kind.SHARPNESS: ImageEnhance.Sharpness,
     }.items():
         theirs = enhancer(pillow(pixels)).enhance(factor)
-        assert errors(adjusted(pixels, kind, factor), theirs).max() == 0, kind
+        ours = adjusted(pixels, kind, factor)
+        below = np.atleast_3d(theirs).astype(int) - ours
+        assert 0 <= below.min() <= below.max() <= bool(PILLOW_ROUNDS and factor % 1), kind
 
 
 @each_image

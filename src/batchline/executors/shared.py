@@ -7,9 +7,11 @@ file, bytes go through the worker's pipe.
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import mmap
 import os
+import sys
 import weakref
 from multiprocessing import reduction
 from typing import Any
@@ -24,6 +26,7 @@ Parcel = list[bytes | tuple[int, int]]  # each part, or its offset and size in t
 _SHARED_FROM = 16 << 10  # smaller parts are as quick to send in the message
 _MOST_REGIONS = 48  # each holds a descriptor in the worker
 _MOST_READS = 1024  # IOV_MAX
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _GIL_FREE_FROM = 1 << 20
 
 
@@ -44,10 +47,10 @@ def _inherited(duplicate: Any) -> SharedFile:
 
 
 def shared_file() -> SharedFile | None:
-    try:
-        return SharedFile(os.memfd_create("batchline"))
-    except (AttributeError, OSError):
-        return None
+    # From the C library: Pythons that are built for old systems, as conda's are, lack it in `os`.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
+    descriptor = create(b"batchline", _CLOSE_ON_EXEC) if create else -1
+    return SharedFile(descriptor) if descriptor >= 0 else None
 
 
 def published(parts: Parts) -> tuple[SharedFile | None, Parcel]:
