@@ -1,7 +1,7 @@
 """A long run with worker kills and resumes: is every row there once, and does anything grow?
 
-Two jobs take turns in this process. One keeps its loader throughout, and loses a worker now and
-then. The other is rebuilt again and again from a checkpoint, with other ranks and workers.
+Three jobs take turns in this process. One keeps its worker throughout, one loses its worker now and
+then, and one is restarted again and again from a checkpoint, with other ranks and workers.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import io
 import json
 import os
 import random
+import statistics
 import sys
 import tarfile
 import tempfile
@@ -27,7 +28,8 @@ from batchline import vision
 ROWS_PER_FORMAT = 200
 ROWS = 5 * ROWS_PER_FORMAT
 KILL_SECONDS, RESUME_SECONDS = 30, 10  # on average
-MEMORY_SLACK = 1.05
+# malloc keeps more or less of what is free, and each of a worker's pooled buffers has a descriptor.
+SLACK = {"MB": 1.1, "objects": 1.02, "descriptors": 1.1}
 
 
 def level(id):
@@ -119,10 +121,8 @@ class Job:
 
 
 def workers():
-    """This process's workers, the eldest first."""
     children = [c for c in psutil.Process().children() if c.status() != psutil.STATUS_ZOMBIE]
-    found = [child for child in children if "popen_loky" in " ".join(child.cmdline())]
-    return sorted(found, key=psutil.Process.create_time)
+    return {child for child in children if "popen_loky" in " ".join(child.cmdline())}
 
 
 def usage(name, process):
@@ -133,55 +133,67 @@ def usage(name, process):
     }
 
 
+def restart(job):
+    executor = random.choice(["threads", "auto"] * 5 + ["processes"])
+    ranks, count = (1, 1) if executor == "processes" else random.choices([1, 2, 3], k=2)
+    job.start(ranks, random.randint(4, 8), executor=executor, workers=count)
+
+
+def kill(job, victims):
+    """Half of the kills come just after a resume, when the workers are sure to have tasks."""
+    if random.random() < 0.5:
+        job.roll_back()
+        job.step()
+    for victim in victims:
+        victim.kill()
+    return len(victims)
+
+
 def soak(data, seconds, pause):
-    steady, resumed = Job(data), Job(data)
-    steady.start(1, 16, executor="processes", workers=2)
+    jobs = steady, killed, resumed = Job(data), Job(data), Job(data)
+    steady.start(1, 8, executor="processes", workers=1)
     steady.step()
-    survivor, samples, kills = workers()[0], [], 0
+    [survivor], samples, kills = workers(), [], 0
+    killed.start(1, 8, executor="processes", workers=1)
     started = time.monotonic()
     while (now := time.monotonic()) < started + seconds:
-        executor = random.choice(["threads", "auto"] * 5 + ["processes"])
-        ranks, count = (1, 1) if executor == "processes" else random.choices([1, 2, 3], k=2)
-        resumed.start(ranks, random.randint(4, 8), executor=executor, workers=count)
+        restart(resumed)
         until = now + random.uniform(0, 2 * RESUME_SECONDS)
         while time.monotonic() < until:
-            steady.step()
-            resumed.step()
-            if random.random() < pause / KILL_SECONDS:  # now, while the next batches are being made
-                for victim in [worker for worker in workers() if worker != survivor][:1]:
-                    victim.kill()
-                    kills += 1
+            for job in jobs:
+                job.step()
+            if random.random() < pause / KILL_SECONDS:
+                kills += kill(killed, workers() - {survivor})
             time.sleep(pause)
         resumed.stop()
-        if random.random() < 0.2:
-            steady.roll_back()
-        own = usage("main", psutil.Process()) | {"children": len(psutil.Process().children())}
-        samples.append((time.monotonic() - started, own | usage("worker", survivor)))
+        main = usage("main", psutil.Process()) | {"main objects": sys.getallocatedblocks()}
+        main |= {"children": len(psutil.Process().children())}
+        samples.append((time.monotonic() - started, main | usage("worker", survivor)))
     steady.stop()
-    epochs, rows = steady.epochs + resumed.epochs, steady.rows + resumed.rows
-    print(f"{epochs} whole epochs, {rows:,} rows, {kills} kills, {len(samples)} resumes")
+    killed.stop()
+    epochs, rows = sum(job.epochs for job in jobs), sum(job.rows for job in jobs)
+    print(f"{epochs} whole epochs, {rows:,} rows, {kills} kills, {len(samples)} restarts")
     return samples
 
 
 def grown(samples):
-    """Print the peaks in each quarter of the run. The first is for warming up."""
+    """Print the medians in each quarter of the run, and compare the last with the first two."""
     quarters = [[], [], [], []]
     for seconds, sample in samples:
         quarters[min(int(4 * seconds / samples[-1][0]), 3)].append(sample)
     names = []
     for name in samples[0][1]:
-        peaks = [max((sample[name] for sample in quarter), default=0) for quarter in quarters]
-        print(f"{name:20}", *(f"{peak:6}" for peak in peaks))
-        # A sample may catch a file or two that a worker is reading.
-        allowed = max(peaks[:2]) * MEMORY_SLACK if name.endswith("MB") else max(peaks[:2]) + 2
-        names += [name] * (peaks[3] > allowed)
+        medians = [statistics.median_low([s[name] for s in quarter] or [0]) for quarter in quarters]
+        print(f"{name:20}", *(f"{median:8}" for median in medians))
+        if medians[3] > max(medians[:2]) * SLACK.get(name.split()[-1], 1):
+            names.append(name)
     return names
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--pause", type=float, default=0.15, help="seconds of rest after each step")
+    parser.add_argument("--pause", type=float, default=0.2, help="seconds of rest after each step")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     random.seed(options.seed)
