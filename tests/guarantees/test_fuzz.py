@@ -193,7 +193,9 @@ def test_any_jpeg_gives_the_same_pixels_whatever_was_decoded_before(options, dic
     with small_allocations():
         for file in files:
             crop = vision.Crop(dice.choice([0, 15, 40, 64]), dice.choice([0, 16]), 8, 8)
-            data = bl.from_arrays(image=[*others, file]).map(vision.Decode(), crop)
+            draft = vision.Decode(draft=True), crop, vision.Resize(dice.choice([1, 2, 4]))
+            steps = dice.choice([(vision.Decode(), crop)] * 2 + [draft])
+            data = bl.from_arrays(image=[*others, file]).map(*steps)
             if rows := good_rows(data[2:]):
                 decoded += 1
                 for other in 0, 1:
@@ -256,8 +258,9 @@ def test_a_damaged_index_changes_no_row(format, tmp_path, cache_folder, dice, mo
     whole = index.read_bytes()
     sizes = whole.index(b"PK\1\2") + 20  # of the first member, in the archive's directory
     huge = whole[:sizes] + b"\xff\xff\xff\x7f" * 2 + whole[sizes + 8 :]
+    unlisted = whole[: whole.rindex(b'["')] + b"[]"
     with small_allocations():
-        for contents in [huge, *(damaged(dice, whole) for _ in range(scaled(20)))]:
+        for contents in [huge, unlisted, *(damaged(dice, whole) for _ in range(scaled(20)))]:
             index.write_bytes(contents)
             assert checksum(list(read(tmp_path))) == expected
 

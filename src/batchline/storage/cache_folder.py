@@ -49,8 +49,10 @@ def recalled(kind: str, key: str) -> Stored | None:
         size = path.stat().st_size
         if any(info.compress_type or info.compress_size > size for info in archive.infolist()):
             return None  # zipfile would allocate whatever such a member claims
-        # Reading each member whole checks its checksum, and the comment lists those to expect.
-        members = {name: archive.read(f"{name}.npy") for name in json.loads(archive.comment)}
+        names = json.loads(archive.comment)
+        if [f"{name}.npy" for name in names] != archive.namelist():
+            return None  # neither list has a checksum, so each vouches for the other
+        members = {name: archive.read(f"{name}.npy") for name in names}  # whole, for its checksum
         read = np.lib.format.read_array
         return {name: read(io.BytesIO(data), allow_pickle=False) for name, data in members.items()}
     return None
