@@ -99,7 +99,7 @@ class Dense(Arrays):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.base.dtype.newbyteorder("=")
+        return _native(self.base.dtype)
 
     @property
     def array(self) -> Array:
@@ -165,7 +165,7 @@ class Ragged(Arrays):
         """Hold one or more arrays, which `write` casts to `dtype` (by default the first's)."""
         sizes = itertools.chain.from_iterable(map(attrgetter("shape"), arrays))
         shapes = np.fromiter(sizes, np.int64).reshape(len(arrays), arrays[0].ndim)
-        dtype = (arrays[0].dtype if dtype is None else dtype).newbyteorder("=")
+        dtype = _native(arrays[0].dtype if dtype is None else dtype)
         is_plain = all(array.flags.c_contiguous for array in arrays)
         is_plain = is_plain and [array.dtype for array in arrays].count(dtype) == len(arrays)
         return cls(object_array(arrays), dtype, shapes, is_plain)
@@ -177,7 +177,7 @@ class Ragged(Arrays):
         shapes[:, 0] = stops - starts
         arrays = [items[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
         is_plain = items.flags.c_contiguous and items.dtype.isnative
-        return cls(object_array(arrays), items.dtype.newbyteorder("="), shapes, is_plain)
+        return cls(object_array(arrays), _native(items.dtype), shapes, is_plain)
 
     def __len__(self) -> int:
         return len(self.arrays)
@@ -255,7 +255,7 @@ class Objects(Column):
 
     @classmethod
     def join(cls, parts: Sequence[Objects]) -> Objects:
-        return Objects.of(itertools.chain.from_iterable(part.items.tolist() for part in parts))
+        return cls.of(itertools.chain.from_iterable(part.items.tolist() for part in parts))
 
 
 class Fresh(Objects):
@@ -267,6 +267,30 @@ class Fresh(Objects):
 
     def values(self) -> list[Any]:
         return self.items.tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Lists(Column):
+    """Python lists of integers, none of them empty. Those that are padded are never made."""
+
+    arrays: Ragged
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+    def take(self, rows: Rows | slice) -> Lists:
+        return Lists(self.arrays.take(rows))
+
+    def value(self, row: int) -> Any:
+        return self.arrays.arrays[row].tolist()
+
+    def values(self) -> list[Any]:
+        return list(map(np.ndarray.tolist, self.arrays.arrays))
+
+    @classmethod
+    def join(cls, parts: Sequence[Lists]) -> Lists | None:
+        arrays = Ragged.join([part.arrays for part in parts])
+        return None if arrays is None else Lists(arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -326,6 +350,11 @@ def absent(column: Column) -> list[int]:
 
 def object_array(values: Iterable[Any]) -> Array:
     return np.fromiter(values, object)
+
+
+def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy compares and casts fastest where dtypes are one object, so none is made in vain."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def _place(array: Array, out: Array, fill: Any) -> None:

@@ -1,12 +1,14 @@
 import gzip
 import json
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sharding import epoch
+from support import checksum
 
 import batchline as bl
 from batchline.sources import lines
@@ -108,3 +110,38 @@ def test_a_batch_may_be_changed_without_changing_any_other(tmp_path):
     first, second = data.gather([0, 0])["x"]
     first[0].append(2)
     assert second == data[0]["x"] == [[1]]
+
+
+IDS = json.dumps({"ids": list(range(20))})
+PIECES = ["0", "1", "-0", "-7", "01", "-", "1.5", "1e2", "true", " ", "\t", ",", "[", "]", '"', "{"]
+INTEGERS = st.integers(-3, 40) | st.sampled_from([10**18 - 1, -(10**18), 2**63, 10**30])
+LISTS = st.lists(INTEGERS, max_size=3)
+JSON = st.recursive(
+    LISTS | st.none() | st.text('[]{}1,"\\', max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("k"), inner),
+    max_leaves=3,
+)
+FIELDS = st.builds(json.dumps, JSON) | st.lists(st.sampled_from(PIECES), max_size=5).map(
+    lambda pieces: f"[{''.join(pieces)}]"
+)
+
+
+@given(st.lists(st.tuples(FIELDS, st.sampled_from(["ids", "b", r"\"["]), FIELDS), max_size=4))
+def test_lines_with_lists_of_integers_read_as_json_reads_them(tmp_path_factory, fields):
+    texts = [IDS, *(f'{{"ids": {a}, "{key}":{b}}}' for a, key, b in fields)] * 16
+    (path := tmp_path_factory.mktemp("lines") / "a.jsonl").write_text("\n".join(texts))
+    expected = []
+    for line in texts:
+        with suppress(ValueError):
+            expected.append(json.loads(line))
+    options = {"collate": list, "max_errors": len(texts), "workers": 0}
+    [rows] = bl.Loader(bl.read_lines(path), len(texts), **options)
+    assert json.dumps(rows) == json.dumps(expected)
+
+
+def test_lists_of_integers_are_lists_unless_they_are_padded(tmp_path):
+    rows = [{"ids": list(range(-3, 30 - n)), "n": n} for n in range(30)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    data = bl.read_lines(tmp_path)
+    for pad in None, {"ids": bl.Pad(value=9, mask="mask")}:
+        assert checksum(data.gather(slice(None), pad)) == checksum(bl.collate(rows, pad))

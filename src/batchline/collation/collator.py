@@ -20,7 +20,7 @@ from batchline.collation.values import (
     with_tuples,
 )
 from batchline.collation.writing import written
-from batchline.columns import Array, Arrays, Fresh, Objects
+from batchline.columns import Array, Arrays, Fresh, Lists, Objects
 from batchline.errors import DataError, UnknownKey, UsageError
 from batchline.storage.limits import NESTING, too_deep
 from batchline.table import Table
@@ -99,6 +99,8 @@ class Collator:
         column, parts = table.columns[key], itertools.pairwise(bounds)
         if path not in self._pads and (rule := table.stacking(key)):
             return [rule.stacked(column.take(slice(*part))) for part in parts], {}
+        if isinstance(column, Lists) and path in self._pads:
+            column = column.arrays
         if not isinstance(column, Arrays | Objects):
             column = Fresh.of(column.values())
         if len(bounds) > 2:

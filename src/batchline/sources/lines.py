@@ -8,11 +8,12 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 
-from batchline.columns import Fresh, Objects
+from batchline.columns import Array, Fresh, Objects
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError, printable
 from batchline.rng import Draws, Rows
@@ -30,6 +31,7 @@ _JSON_NAME = re.compile(
     r"\.(jsonl?|ndjson)(\.(gz|bz2|xz|zst))?(-\d+-of-\d+)?(\?.*)?$", re.IGNORECASE
 )
 _CHUNK = 4 << 20
+_LIFTED_FROM = 16  # rows in a read, and integers in a list; fewer are not worth a kernel
 _LF, _CR, _SPACE = b"\n\r "
 _ONE_OBJECT = (
     "JSON Lines has one whole object on each line. Fix it, or pass max_errors= to skip it."
@@ -63,28 +65,25 @@ class LineFiles(Sharded):
         self._blanks = [index["blanks"] for index in indexes]
         self.fields = None if is_json else ("text",)
         self._order: tuple[Any, ...] = ()  # of the first row's keys, which others may list anew
+        self._has_integer_lists = False
         if is_json and len(self):
             with suppress(DataError):  # a bad row is reported when its turn comes
-                self._order = tuple(self._parsed(np.zeros(1, np.int64)).columns)
+                first = self._parsed(np.zeros(1, np.int64)).row(0)
+                self._order = tuple(first)
+                self._has_integer_lists = any(map(_is_long_integer_list, first.values()))
 
     def read(self, rows: Rows, draws: Draws) -> Table:
         return self._parsed(rows).ordered(self._order)
 
     def _parsed(self, rows: Rows) -> Table:
         buffer, bounds = self.shards.read(self.shards.pieces(rows)[0])
-        view = buffer.data
-
-        def lines() -> Iterator[memoryview]:  # a list of them would wake the garbage collector
-            return (view[start:stop] for start, stop in itertools.pairwise(bounds))
-
         if self._is_json:
+            is_lifted = self._has_integer_lists and len(rows) >= _LIFTED_FROM
             with suppress(ValueError, RecursionError):  # the loop below is slower, and tells why
-                if set(map(type, values := list(map(strict_parser(), lines())))) == {dict}:
-                    checked = values if has_few_brackets(buffer, bounds) else shallow(values)
-                    return Table.from_rows(checked, kind=Fresh)
+                return (_with_lifted_lists if is_lifted else _objects)(buffer, bounds)
         parse, values = _json_object if self._is_json else _text, []
         try:
-            for line in lines():
+            for line in _lines(buffer, bounds):
                 values.append(parse(line))
         except UsageError:
             raise
@@ -109,6 +108,32 @@ class LineFiles(Sharded):
             )
             return DataError(cause, *place, remedy=_ONE_OBJECT)
         return DataError(f"{line} cannot be a row: {error}", *place, remedy=_ONE_OBJECT)
+
+
+def _lines(buffer: Array, bounds: list[int]) -> Iterator[memoryview]:
+    view = buffer.data  # a list of views would wake the garbage collector
+    return (view[start:stop] for start, stop in itertools.pairwise(bounds))
+
+
+def _objects(buffer: Array, bounds: list[int]) -> Table:
+    """Lines that are all objects of strict JSON."""
+    values = list(map(strict_parser(), _lines(buffer, bounds)))
+    if set(map(type, values)) != {dict}:
+        raise ValueError("some line is no object")
+    checked = values if has_few_brackets(buffer, bounds) else shallow(values)
+    return Table.from_rows(checked, kind=Fresh)
+
+
+def _with_lifted_lists(buffer: Array, bounds: list[int]) -> Table:
+    from batchline.sources.json_integers import Lifted
+
+    lifted = Lifted(buffer, bounds)
+    table = _objects(lifted.text, lifted.bounds)
+    return replace(table, columns={key: lifted.restored(c) for key, c in table.columns.items()})
+
+
+def _is_long_integer_list(value: Any) -> bool:
+    return type(value) is list and len(value) >= _LIFTED_FROM and set(map(type, value)) == {int}
 
 
 def _text(line: memoryview) -> str:
