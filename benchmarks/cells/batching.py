@@ -219,7 +219,7 @@ CELLS = {
         pad={"x": bl.Pad(axis="all")},
     ),
     "collation/nested": on_rows(nested_rows),
-    "collation/function": on_rows(tuple_rows, collate=stacked),
+    "collation/function": on_rows(tuple_rows, collate=stacked).slow_to_settle(),
     "collation/last-pad": on_vectors(last="pad"),
     "to/torch": on_vectors(to="torch"),
     "to/jax": loading(inputs.vector_rows, {"torch, device_put": jax_peer}, to="jax"),

@@ -171,7 +171,7 @@ def lowered(row):
 
 CELLS = {
     "source/lines": on_files(inputs.lines),
-    "source/jsonl": on_files(inputs.jsonl_short),
+    "source/jsonl": on_files(inputs.jsonl_short).slow_to_settle(),
     "source/jsonl-tokens": on_files(inputs.jsonl_tokens).with_many_lists(),
     "source/jsonl-tokens-padded": padded_ids(inputs.jsonl_tokens).with_many_lists(),
     "source/jsonl-chat": on_files(inputs.jsonl_chat).with_many_lists(),

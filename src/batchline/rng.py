@@ -94,7 +94,7 @@ class Draws:
 def generators(draws: Draws) -> Iterator[np.random.Generator]:
     """A NumPy Generator for each row."""
     np.random.bit_generator.ISpawnableSeedSequence.register(_Seed)
-    seeds: list[Any] = list(map(_Seed, draws.bits(4)))
+    seeds: Iterator[Any] = map(_Seed, draws.bits(4))
     return map(np.random.Generator, map(np.random.PCG64, seeds))
 
 

@@ -164,7 +164,7 @@ def merge(tables: Sequence[Table]) -> Table:
 
     keys = dict.fromkeys(key for table in tables for key in table.columns)
     merged = Table({key: joined(key) for key in keys}, slots, first.form, _agreed(tables))
-    return merged.take(np.argsort(slots))
+    return merged if (slots[1:] > slots[:-1]).all() else merged.take(np.argsort(slots))
 
 
 def _agreed(tables: Sequence[Table]) -> Mapping[Key, Declaration]:

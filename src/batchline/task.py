@@ -69,15 +69,16 @@ class Outcome:
     stages: dict[str, float] = field(default_factory=dict)
     blocked: float = 0.0  # of `seconds`, those in which its thread slept, as on storage or the GIL
     batch_objects: int = 0
+    batch_lists: int = 0
 
 
 def run(job: Job, epoch: int, spans: Sequence[Span]) -> Outcome:
     """Make a batch for each span, and measure what that took."""
     clock = Clock()
     results = make(job, epoch, spans)
-    size, objects = _weight(results[0].batch)
+    size, objects, lists = _weight(results[0].batch)
     seconds, blocked = clock.read()
-    return Outcome(results, seconds, size, workspace.stage_seconds(), blocked, objects)
+    return Outcome(results, seconds, size, workspace.stage_seconds(), blocked, objects, lists)
 
 
 def make(job: Job, epoch: int, spans: Sequence[Span]) -> list[Result]:
@@ -248,15 +249,15 @@ def blank(job: Job) -> Any:
     raise UsageError("The dataset has no good row, so an empty batch has no shape.")
 
 
-def _weight(batch: Any) -> tuple[int, int]:
-    """About how many bytes a batch takes, and how many Python objects."""
-    size = objects = 0
+def _weight(batch: Any) -> tuple[int, int, int]:
+    """About how many bytes a batch takes, how many Python objects, and how many of them lists."""
+    size = objects = lists = 0
     for leaf in tree.leaves(batch):
         size, objects = size + _OBJECT_BYTES, objects + 1
         if isinstance(leaf, list):
-            sample = [_weight(item) for item in leaf[:: len(leaf) // 4 + 1]] or [(0, 0)]
-            size += len(leaf) * sum(each for each, _ in sample) // len(sample)
-            objects += len(leaf) * sum(each for _, each in sample) // len(sample)
+            sample = [_weight(item) for item in leaf[:: len(leaf) // 4 + 1]] or [(0, 0, 0)]
+            inner = [len(leaf) * sum(each) // len(sample) for each in zip(*sample, strict=True)]
+            size, objects, lists = size + inner[0], objects + inner[1], lists + inner[2] + 1
         else:
             size += len(leaf) if isinstance(leaf, bytes | str) else getattr(leaf, "nbytes", 0)
-    return size, objects
+    return size, objects, lists

@@ -14,7 +14,7 @@ BUDGET_BYTES = 256 << 20  # for batches made ahead; one is, however large
 _TASK_SECONDS = 0.04  # small batches share a task, up to these limits
 _TASK_SECONDS_WITH_WAITS = 0.2  # a task waits for the GIL about as often, whatever its size
 _TASK_BYTES = 8 << 20
-_TASK_OBJECTS = 5000  # more leave the CPU's cache, and slow the garbage collector
+_TASK_LISTS = 400  # more outlive the garbage collector's young generations, and bring on full ones
 _TASK_BATCHES = 128
 _REMOTE_TASK_SCALE = 2  # talking to a process takes the GIL four times a task, at up to 5 ms each
 
@@ -94,10 +94,8 @@ class Prefetcher:
         scale, budget = 1, BUDGET_BYTES
         if self.executor.is_remote:  # a process weighs that much, and whole batches suit it best
             scale, budget = _REMOTE_TASK_SCALE, BUDGET_BYTES * self.executor.workers
-        objects = max(outcome.batch_objects, 1)
-        fitting = scale * min(
-            len(outcome.results) / load, _TASK_BYTES / size, _TASK_OBJECTS / objects
-        )
+        lists = max(outcome.batch_lists, 1)
+        fitting = scale * min(len(outcome.results) / load, _TASK_BYTES / size, _TASK_LISTS / lists)
         # Growing gradually keeps a loop that stops after a few steps from reading far ahead.
         most = min(fitting, 2 * self._batches_per_task, _TASK_BATCHES)
         if self._prefetch is None:

@@ -22,8 +22,10 @@ _FULL = 0.9
 _SHUT_OUT_CPUS = 0.3  # threads that get less are held up by another, not by their own imports
 _LEAST_SAMPLES = 16
 _FETCH_BYTES_PER_SECOND = 2e9  # from a worker to the parent
-_FETCH_SECONDS_PER_BATCH = 1e-4
-_FETCH_SECONDS_PER_OBJECT = 3e-8
+_FETCH_SECONDS_PER_TASK = 1e-4
+_FETCH_SECONDS_PER_BATCH = 1e-5
+_FETCH_SECONDS_PER_OBJECT = 5e-8
+_FETCH_SECONDS_PER_LIST = 3e-6  # with the dicts that it may hold, and its garbage collection
 _POLL_SECONDS = 0.02
 _LONGEST_PACE_SECONDS = 2.0
 
@@ -85,7 +87,8 @@ class Watch:
         self.progress = Progress(perf_counter(), self.progress.tasks + 1, self.progress.rows + rows)
         each = _FETCH_SECONDS_PER_BATCH + outcome.batch_bytes / _FETCH_BYTES_PER_SECOND
         each += outcome.batch_objects * _FETCH_SECONDS_PER_OBJECT
-        self._fetching += each * len(outcome.results)
+        each += outcome.batch_lists * _FETCH_SECONDS_PER_LIST
+        self._fetching += _FETCH_SECONDS_PER_TASK + each * len(outcome.results)
 
     def look(self, threads: Sequence[threading.Thread], cpus: int) -> Sight | None:
         """Watch the threads for a moment. None if they keep up."""
