@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _LONGEST_REST_SECONDS = 2.0
 _LONGEST_FIT_REST_SECONDS = 60.0
 _LEAST_GAIN_FROM_FEWER = 1.1  # less may be noise, and more threads cope better with slow storage
+_BUSY = 0.5  # CPUs for each thread; those that use less are waiting, as for storage
 _MOST_JOB_BYTES = 1 << 30  # threads use a dataset in memory in place; processes need one copy
 _WORTH_SECONDS = 5.0  # a pass with less left would be over before processes have paid off
 
@@ -132,9 +133,11 @@ class Auto(Executor):
     def _look(self, threads: Threads) -> None:
         """Watch the threads for a moment, from one more, and change what would help."""
         sight = self._watch.look(threads.alive(), min(self._wanted, usable_cpus()))
+        # A lone thread that keeps letting go of the GIL shows no sign of what made it the fastest.
+        are_few_and_busy = sight and threads.workers < min(self._wanted, sight.cpus / _BUSY)
         if sight and sight.needs_processes and self._is_worth_moving():
             self._move(in_advance=True)
-        elif sight and not sight.is_gil_bound:
+        elif sight and not (sight.is_gil_bound or are_few_and_busy):
             threads.resize(self._wanted)
         elif sight and self._wanted > 1 and perf_counter() > self._next_fit:
             self._fit(threads, sight.cpus)
