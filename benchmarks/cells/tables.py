@@ -180,7 +180,9 @@ CELLS = {
     "source/parquet-numbers": on_files(inputs.parquet_numbers),
     "source/parquet-tokens-padded": padded_ids(inputs.parquet_tokens),
     "source/parquet-chat": on_files(inputs.parquet_chat).with_many_lists(),
-    "source/lmdb": loading(lmdb_vectors, torch_loaders(lmdb_batches, by_batch=True)),
+    "source/lmdb": loading(
+        lmdb_vectors, torch_loaders(lmdb_batches, by_batch=True)
+    ).slow_to_settle(),
     "source/tfrecord": loading(tfrecord_vectors, {"tf.data": tf_vectors}),
     "source/tar": loading(
         lambda: bl.read_webdataset(inputs.tar_vectors()), {"webdataset": tar_vectors}

@@ -34,7 +34,7 @@ class Values(Column):
         return self.array[self.rows[row]].as_py()
 
     def values(self) -> list[Any]:
-        is_stretch = len(self) > 0 and (np.diff(self.rows) == 1).all()
+        is_stretch = len(self) > 0 and (self.rows[1:] - self.rows[:-1] == 1).all()
         chosen = self.array.slice(self.rows[0], len(self)) if is_stretch else self._taken()
         return chosen.to_pylist()
 

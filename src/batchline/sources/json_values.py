@@ -40,8 +40,8 @@ def shallow(values: list[Any]) -> list[Any]:
 def has_few_brackets(text: Array, bounds: Sequence[int]) -> bool:
     """Whether no line between these bounds has enough to be nested past the limit."""
     opens, most = (text | 0x20) == ord("{"), NESTING.value  # that bit turns "[" into "{"
-    if np.count_nonzero(opens) > most * len(bounds):
-        return False
+    if not most < (count := np.count_nonzero(opens)) <= most * len(bounds):
+        return bool(count <= most)
     return bool(np.diff(np.flatnonzero(opens).searchsorted(bounds)).max() <= most)
 
 

@@ -49,7 +49,8 @@ class Names:
 
     def __init__(self, names: Sequence[str] | NDArray[np.uint8]) -> None:
         self.packed = names if isinstance(names, np.ndarray) else packed(names)
-        self._gaps = np.append(np.flatnonzero(self.packed == 0), len(self.packed))
+        gaps = np.append(np.flatnonzero(self.packed == 0), len(self.packed))
+        self._gaps = gaps.astype(np.min_scalar_type(len(self.packed)))
 
     def __len__(self) -> int:
         return len(self._gaps) - 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -112,7 +112,7 @@ class Columnar(Node):
             return Unread(self._database, name, kind, self._shapes[name][1:], rows)
         keys = row_keys(name, rows.tolist())
         with self._database.transaction() as transaction:
-            values = list(_values(self._database, transaction, keys))
+            values = _values(self._database, transaction, keys)
         if kind is bytes:
             return Objects.of(values)
         try:
@@ -192,32 +192,38 @@ class Unread(Arrays):
         shape = len(self), *self.shape
         is_same = out.shape == shape and out.dtype == self.kind.stored and out.flags.c_contiguous
         with workspace.stage("read"), self.database.transaction(views=True) as transaction:
-            # Made in turn: thousands of views alive at once would bring on full collections.
-            values = self._of_size(size, keys, _values(self.database, transaction, keys))
             if size >= _KERNEL_FROM and out.shape == shape:
                 from batchline.sources.lmdb.gather import gather
 
-                if gather(values, self.kind.stored, out):
+                if gather(self._checked(transaction, keys, size), self.kind.stored, out):
                     return
             stored = out if is_same else np.empty(shape, self.kind.stored)
             view = stored.reshape(-1).view(np.uint8).data
-            for start, value in zip(itertools.count(0, size), values):
-                view[start : start + size] = value
+            try:
+                # One at a time: thousands of views alive at once would bring on full collections.
+                for start, value in zip(itertools.count(0, size), map(transaction.get, keys)):
+                    view[start : start + size] = value
+            except (TypeError, ValueError):  # it is missing, or of another size
+                self._checked(transaction, keys, size)
+                raise
         if not is_same:
             Dense(stored).write(out, fill)
 
-    def _of_size(self, size: int, keys: list[bytes], values: Iterator[Any]) -> Iterator[Any]:
+    def _checked(self, transaction: Any, keys: list[bytes], size: int) -> list[Any]:
+        values = _values(self.database, transaction, keys)
         for key, value in zip(keys, values, strict=True):
             if len(value) != size:
-                raise DataError(_misfit(key, len(value), self.kind, self.shape), self.database.path)
-            yield value
+                cause = _misfit(key, len(value), self.kind, self.shape)
+                raise DataError(cause, self.database.path) from None
+        return values
 
 
-def _values(database: Database, transaction: Any, keys: list[bytes]) -> Iterator[Any]:
-    for key in keys:
-        if (value := transaction.get(key)) is None:
-            raise DataError(f"the key {key.decode()!r} is missing", database.path)
-        yield value
+def _values(database: Database, transaction: Any, keys: list[bytes]) -> list[Any]:
+    values = list(map(transaction.get, keys))
+    for key, value in zip(keys, values, strict=True):
+        if value is None:
+            raise DataError(f"the key {key.decode()!r} is missing", database.path) from None
+    return values
 
 
 def _row_bytes(kind: Numbers, shape: Sequence[int]) -> int:

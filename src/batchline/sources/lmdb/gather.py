@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,12 @@ _EXPONENT_SHIFT = (127 - 15) << 23  # from float16's bias to float32's
 _SMALLEST_NORMAL, _INFINITY = 0x0400, 0x7C00  # as float16 bits
 
 
-def gather(values: Iterable[bytes | memoryview], stored: np.dtype[Any], out: Array) -> bool:
+def gather(values: Sequence[bytes | memoryview], stored: np.dtype[Any], out: Array) -> bool:
     """Fill each `out[row]` from a value of exactly its size. False if no kernel fits the arrays."""
     is_widening = stored == np.float16 and out.dtype == np.float32
     if not out.flags.c_contiguous or not (is_widening or stored == out.dtype):
         return False
-    held = [np.frombuffer(value, np.uint8) for value in values]
-    addresses = np.array([value.ctypes.data for value in held], np.uintp)
+    addresses = np.array([np.frombuffer(v, np.uint8).ctypes.data for v in values], np.uintp)
     rows = out.reshape(len(out), -1)
     if is_widening:
         _widen(addresses, rows.view(np.uint32))

@@ -19,7 +19,7 @@ from batchline.sources.parquet.records import Pieces, Unpacker
 
 _FEWEST_ROWS, _MOST_ROWS = 64, 500  # to judge an order by; NumPy keeps the GIL up to 500
 _ALWAYS_HELD = 2  # row groups: at a boundary, workers are in both
-_SMALL = 16  # data of up to this fraction of the window is held whole under a full shuffle
+_SMALL = 64  # data of up to this fraction of the window is held whole under a full shuffle
 
 
 class Reader:
@@ -32,7 +32,7 @@ class Reader:
         self._groups, self._size = groups, window
         self._unpack = Unpacker(groups.schema)
         self._recent: Rows = np.empty(0, np.int64)
-        self._was_scattered = False
+        self._was_scattered, self._unjudged = False, 0
         self._has_disk = True
         self._disk = Disk(groups, window // 256)
         self._windows: dict[int, Window] = {}  # by process: a forked child may inherit held locks
@@ -46,10 +46,12 @@ class Reader:
             window = self._windows.setdefault(pid, Window(self._groups, self._size))
         group_of = self._groups.holding(rows)
         self._recent = recent = np.concatenate([self._recent, rows[-_MOST_ROWS:]])[-_MOST_ROWS:]
-        if not self._groups.is_measured and not self._is_scattered(recent):
-            window.records(int(group_of[0]), serving=0)
-        self._was_scattered = is_scattered = self._is_scattered(recent)
-        if is_scattered and (found := self._from_disk(rows, group_of)):
+        self._unjudged += len(rows)
+        if self._unjudged >= len(recent) // 8:  # judging costs more than reading a few rows
+            if not self._groups.is_measured and not self._is_scattered(recent):
+                window.records(int(group_of[0]), serving=0)
+            self._was_scattered, self._unjudged = self._is_scattered(recent), 0
+        if self._was_scattered and (found := self._from_disk(rows, group_of)):
             window.clear()
             try:
                 return self._unpack(found)
