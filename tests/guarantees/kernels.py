@@ -1,5 +1,6 @@
 """Calls the compiled kernels at awkward sizes, for a process that checks numba's bounds."""
 
+import json
 import random
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ def run(folder):
     for _ in range(scaled(300)):
         _augment(dice)
     parse_examples(Path(folder), dice)
+    parse_integer_lists(Path(folder), dice)
     for _ in range(scaled(10)):
         _look_up_words(dice)
     for write in shelf.images, shelf.tar, shelf.tfrecord, shelf.parquet, shelf.lmdb:
@@ -44,13 +46,27 @@ def parse_examples(folder, dice):
     """A kernel parses many records and protobuf parses one. They must agree on damaged ones."""
     payload = some_records(folder / "one", 1)[12:-4]
     records = [framed(damaged(dice, payload)) for _ in range(scaled(100))]
-    (folder / "many").write_bytes(b"".join([framed(payload), *records]))
+    signalling = payload.replace(np.float32(1).tobytes(), b"\1\0\x80\x7f")  # a NaN
+    (folder / "many").write_bytes(b"".join([framed(payload), framed(signalling), *records]))
     kinds = {"id": "int64", "x": "float32", "text": "bytes"}
     data = bl.read_tfrecord(folder / "many", {k: bl.Feature(v, (-1,)) for k, v in kinds.items()})
+    _require_same_alone_and_together(data)
 
+
+def parse_integer_lists(folder, dice):
+    """The same, for the kernel that takes lists of integers out of JSON Lines."""
+    line = json.dumps(
+        {"a": list(range(-3, 14)), "b": ['\\"[1]', [2]], "c": [0], "d": [10**18]}
+    ).encode()
+    lines = [line, *(damaged(dice, line) for _ in range(scaled(100)))]
+    (folder / "lists.jsonl").write_bytes(b"\n".join([line] * 20 + lines))
+    _require_same_alone_and_together(bl.read_lines(folder / "lists.jsonl"))
+
+
+def _require_same_alone_and_together(data):
     def parsed(rows):
         with suppress(bl.DataError):
-            return checksum(data.node.read(np.array(rows), None).row(0))
+            return checksum(data.node.read(np.array(rows), None).row(len(rows) - 1))
         return "refused"
 
     assert parsed([0]) != "refused"

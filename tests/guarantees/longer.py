@@ -15,7 +15,7 @@ from pathlib import Path
 # The words that choose each target's tests, and a scale at which one seed takes under a minute.
 TARGETS = {
     "model": ("what_the_model_does", 4),
-    "framing": ("framing or payload or lines or npy_header or csv", 20),
+    "framing": ("framing or payload or any_lines or json_lines or npy_header or csv", 20),
     "indexes": ("damaged_index or lmdb_sizes", 20),
     "tar": ("any_tar", 40),
     "caches": ("damaged_cache or unpacked", 20),

@@ -168,6 +168,10 @@ def test_any_json_lines(encoding, tmp_path, dice):
     rows_in(tmp_path, "jsonl", contents, bl.read_lines)
 
 
+def test_any_json_lines_of_integers(tmp_path, dice):
+    kernels.parse_integer_lists(tmp_path, dice)
+
+
 # NumPy warns of a header that it has mended, and of old names for dtypes.
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 def test_any_npy_header(tmp_path, dice):

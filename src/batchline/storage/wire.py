@@ -20,6 +20,7 @@ Array = NDArray[Any]
 # The tags of fields that start with their length. numba would compile a helper for each plain int.
 _FIRST, _SECOND, _THIRD = np.array([0x0A, 0x12, 0x1A], np.int64)
 _BYTES, _FLOATS, _INTEGERS = _FIRST, _SECOND, _THIRD
+_INFINITY, _QUIET = 0x7F800000, 0x00400000  # in the bits of a float32
 TAGS = {"bytes_list": _BYTES, "float_list": _FLOATS, "int64_list": _INTEGERS}
 
 
@@ -64,6 +65,9 @@ def parse(
                 for _ in range(count):
                     integers[integer], at = _varint(data, at, stop)
                     integer += 1
+    bits = floats.view(np.int32)
+    for index in range(len(bits)):  # protobuf's floats pass through doubles, which quiets NaNs
+        bits[index] |= _QUIET * (bits[index] & 0x7FFFFFFF > _INFINITY)
     return is_usual, counts, integers, floats
 
 
