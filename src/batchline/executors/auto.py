@@ -22,6 +22,7 @@ _LONGEST_REST_SECONDS = 2.0
 _LONGEST_FIT_REST_SECONDS = 60.0
 _LEAST_GAIN_FROM_FEWER = 1.1  # less may be noise, and more threads cope better with slow storage
 _BUSY = 0.5  # CPUs for each thread; those that use less are waiting, as for storage
+_BUSY = 0.7  # threads that run for this share of the time are not too many
 _MOST_JOB_BYTES = 1 << 30  # threads use a dataset in memory in place; processes need one copy
 _WORTH_SECONDS = 5.0  # a pass with less left would be over before processes have paid off
 
@@ -139,7 +140,7 @@ class Auto(Executor):
             self._move(in_advance=True)
         elif sight and not (sight.is_gil_bound or are_few_and_busy):
             threads.resize(self._wanted)
-        elif sight and self._wanted > 1 and perf_counter() > self._next_fit:
+        elif sight and sight.cpus < _BUSY * self._wanted and perf_counter() > self._next_fit:
             self._fit(threads, sight.cpus)
             self._fit_rest = min(2 * self._fit_rest, _LONGEST_FIT_REST_SECONDS)
             self._next_fit = perf_counter() + self._fit_rest
@@ -155,7 +156,8 @@ class Auto(Executor):
             threads.resize(count)
             return self._watch.pace(queued, TASKS_PER_WORKER * count + 2)
 
-        best, fastest = self._wanted, pace(self._wanted)
+        best = self._wanted
+        fastest = best > 1 and pace(best)
         while fastest and best > 1:
             fewer = min(best // 2, math.ceil(cpus_used))
             if (found := pace(fewer)) <= _LEAST_GAIN_FROM_FEWER * fastest:

@@ -11,12 +11,12 @@ from batchline.executors.base import TASKS_PER_WORKER, Executor, Pending
 from batchline.task import Outcome, Result, Span
 
 BUDGET_BYTES = 256 << 20  # for batches made ahead; one is, however large
-_TASK_SECONDS = 0.04  # small batches share a task, up to these limits
+_TASK_SECONDS = 0.02  # small batches share a task, up to these limits
 _TASK_SECONDS_WITH_WAITS = 0.2  # a task waits for the GIL about as often, whatever its size
-_TASK_BYTES = 8 << 20
+_TASK_BYTES = 32 << 20
 _TASK_LISTS = 400  # more outlive the garbage collector's young generations, and bring on full ones
 _TASK_BATCHES = 128
-_REMOTE_TASK_SCALE = 2  # talking to a process takes the GIL four times a task, at up to 5 ms each
+_REMOTE_TASK_SCALE = 4  # talking to a process takes the GIL four times a task, at up to 5 ms each
 
 
 class Prefetcher:
@@ -95,9 +95,13 @@ class Prefetcher:
         if self.executor.is_remote:  # a process weighs that much, and whole batches suit it best
             scale, budget = _REMOTE_TASK_SCALE, BUDGET_BYTES * self.executor.workers
         lists = max(outcome.batch_lists, 1)
-        fitting = scale * min(len(outcome.results) / load, _TASK_BYTES / size, _TASK_LISTS / lists)
-        # Growing gradually keeps a loop that stops after a few steps from reading far ahead.
-        most = min(fitting, 2 * self._batches_per_task, _TASK_BATCHES)
+        most = min(
+            scale * len(outcome.results) / load,
+            scale * _TASK_LISTS / lists,
+            min(_TASK_BYTES, budget / (useful + 1)) / size,  # leaving tasks for every worker
+            2 * self._batches_per_task,  # so a loop that soon stops has not read far ahead
+            _TASK_BATCHES,
+        )
         if self._prefetch is None:
             self._batches_per_task = max(int(most), 1)
             affordable = max(int(budget / (size * self._batches_per_task)), 1)
