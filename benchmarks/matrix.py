@@ -10,6 +10,7 @@ so it needs Linux or macOS. Times drift on shared machines, so trust only the ra
 
 import argparse
 import fnmatch
+import gc
 import importlib
 import json
 import os
@@ -30,6 +31,8 @@ SHARED_IMPORTS = ["pyarrow.parquet", "torchvision.transforms.v2", "datasets", "w
 
 
 def rows_per_second(cell, make, seconds):
+    if cell.length > 1:
+        gc.collect()  # a fork's first one also copies the heap, which takes three times as long
     batches = forever(loader := make())
     next(batches)
     # Workers that begin together end together, so batches are counted one for each at a time.
