@@ -207,16 +207,20 @@ def _finished(job: Job, epoch: int, positions: Rows, result: Result) -> Result:
     try:
         if result.rows:
             batch = _mapped(job, epoch, positions, result.batch)
-            return replace(result, batch=_filled(job, batch, result.rows, is_real=True))
-        return result if job.fill_to is None else replace(result, batch=blank(job))
+            result.batch = _filled(job, batch, result.rows, is_real=True)
+        elif job.fill_to is not None:
+            result.batch = blank(job)
     except Exception as error:
-        return replace(result, failure=error)
+        result.failure = error
+    return result
 
 
 def _mapped(job: Job, epoch: int, positions: Rows, batch: Any) -> Any:
-    later, position = np.divmod(positions[:1], len(job.node))
-    draws = Draws(derive(job.seed, epoch + later.item(), "batches"), position)
+    draws = None
     for function in job.batch_functions:
+        if function.is_random and draws is None:
+            later, position = np.divmod(positions[:1], len(job.node))
+            draws = Draws(derive(job.seed, epoch + later.item(), "batches"), position)
         with workspace.stage(function.name):
             [batch] = function([batch], draws)
         if batch is None:

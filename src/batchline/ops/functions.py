@@ -52,14 +52,14 @@ class UserFunction:
     def is_random(self) -> bool:
         return "rng" in _signature(self.function, follow_wrapped=True).parameters
 
-    @property
+    @cached_property
     def name(self) -> str:
         return str(getattr(self.function, "__name__", type(self.function).__name__))
 
-    def __call__(self, values: Iterable[Any], draws: Draws) -> Iterator[Any]:
-        """The function's result for each value. `draws` has a row for each."""
+    def __call__(self, values: Iterable[Any], draws: Draws | None) -> Iterator[Any]:
+        """The function's result for each value. If it is random, `draws` has a row for each."""
         function = self.function
-        rngs = generators(draws) if self.is_random else None
+        rngs = generators(draws) if draws and self.is_random else None
         try:
             for value in values:
                 workspace.checkpoint()

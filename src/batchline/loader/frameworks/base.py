@@ -110,11 +110,12 @@ def shareable(array: Array, alignment: int = 1) -> Array:
 
 def narrowed(array: Array, dtype: DTypeLike, remedy: str) -> Array:
     """The same integers in another dtype."""
-    limits = np.iinfo(np.dtype(dtype).name)
-    for value in (int(array.min()), int(array.max())) if array.size else ():
-        if not limits.min <= value <= limits.max:
-            raise DoesNotFit(f"holds {value}, which does not fit {limits.dtype}. {remedy}")
-    return array.astype(dtype)
+    narrow = array.astype(dtype)
+    if (is_wrapped := narrow != array).any():
+        raise DoesNotFit(
+            f"holds {array[is_wrapped][0]}, which does not fit {narrow.dtype}. {remedy}"
+        )
+    return narrow
 
 
 def is_bfloat16(array: Array) -> bool:
