@@ -17,6 +17,8 @@ from batchline.jit import copy_bytes, helper, kernel
 Array = NDArray[Any]
 
 _DATA_OFFSET = object.__basicsize__  # of the pointer that PyArray_DATA reads, fixed by NumPy's ABI
+_BLOCK = 4096  # bytes
+_STREAMED_FROM = 1 << 20  # bytes; less is best left in the cache
 _READ_AHEAD = 4096  # bytes; the CPU's own prefetching starts afresh on every page
 
 
@@ -37,7 +39,11 @@ def _take(base: int, length: int, rows: Array, to: int, size: int) -> bool:
         coming = base + rows[min(index + ahead, len(rows) - 1)] * size
         for at in range(0, min(size, _READ_AHEAD), 64):
             _prefetch(coming + at)
-        copy_bytes(to + index * size, base + rows[index] * size, size)
+        if size >= _BLOCK // 4 and len(rows) * size >= _STREAMED_FROM:
+            _stream(to + index * size, base + rows[index] * size, size)
+        else:
+            copy_bytes(to + index * size, base + rows[index] * size, size)
+    _fence()
     return True
 
 
@@ -94,6 +100,10 @@ def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -
         for byte in range(len(element)):
             fill[at + byte] = element[byte]
 
+    # Short lines are gathered in a block first, since streaming needs whole cache lines.
+    block = np.empty(2 * _BLOCK, np.uint8)
+    start, used = np.intp(block.ctypes.data), 0
+    is_streamed = line <= _BLOCK and len(shapes) * lines * line >= _STREAMED_FROM
     for row in range(len(shapes)):
         source = _data_of(sources, row)
         is_narrower = False
@@ -106,11 +116,54 @@ def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -
                 rest //= sizes[axis]
             for at in range(0, min(size, _READ_AHEAD), 64):
                 _prefetch(source + _READ_AHEAD + at)
-            copy_bytes(to, source, size)
-            copy_bytes(to + size, fill.ctypes.data, line - size)
+            target = start + used if is_streamed else to
+            copy_bytes(target, source, size)
+            copy_bytes(target + size, fill.ctypes.data, line - size)
             source += size
-            to += line
+            if not is_streamed:
+                to += line
+            else:
+                used += line
+                if used >= _BLOCK:
+                    whole = used - (to + used) % 64
+                    _stream(to, start, whole)
+                    copy_bytes(start, start + whole, used - whole)
+                    to, used = to + whole, used - whole
+    copy_bytes(to, block.ctypes.data, used)
+    _fence()
     return True
+
+
+@helper
+def _stream(to: int, source: int, size: int) -> None:
+    """Like memcpy, but past the cache, which would first read each line that it is to overwrite."""
+    done = min(-to % 64, size)
+    copy_bytes(to, source, done)
+    while done + 64 <= size:
+        _stream_line(to + done, source + done)
+        done += 64
+    copy_bytes(to + done, source + done, size - done)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _stream_line(context: Any, to: Any, source: Any) -> Any:
+    def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
+        line = ir.VectorType(cgutils.int64_t, 8).as_pointer()
+        to, source = (code.inttoptr(address, line) for address in values)
+        store = code.store(code.load(source, align=1), to, align=64)
+        store.set_metadata("nontemporal", code.module.add_metadata([cgutils.int32_t(1)]))
+
+    return types.void(types.intp, types.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _fence(context: Any) -> Any:
+    """Let other threads see what has been streamed."""
+
+    def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
+        code.fence("seq_cst")
+
+    return types.void(), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
