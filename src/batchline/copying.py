@@ -135,7 +135,7 @@ def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -
 
 
 @helper
-def _stream(to: int, source: int, size: int) -> None:
+def _stream(to: int, source: Any, size: int) -> None:
     """Like memcpy, but past the cache, which would first read each line that it is to overwrite."""
     done = min(-to % 64, size)
     copy_bytes(to, source, done)
@@ -148,7 +148,7 @@ def _stream(to: int, source: int, size: int) -> None:
 @intrinsic  # type: ignore[untyped-decorator]
 def _stream_line(context: Any, to: Any, source: Any) -> Any:
     def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
-        line = ir.VectorType(cgutils.int64_t, 8).as_pointer()
+        line = ir.VectorType(ir.IntType(64), 8).as_pointer()
         to, source = (code.inttoptr(address, line) for address in values)
         store = code.store(code.load(source, align=1), to, align=64)
         store.set_metadata("nontemporal", code.module.add_metadata([cgutils.int32_t(1)]))
