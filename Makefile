@@ -31,6 +31,7 @@ lint: $(FULL)/.installed
 
 docs: $(FULL)/.installed
 	$(FULL)/bin/python docs/api.py
+	$(FULL)/bin/python docs/chart.py
 
 clean:
 	rm -rf $(LIGHT) $(FULL) $(OLDEST)

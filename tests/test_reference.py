@@ -1,6 +1,7 @@
 """The pages that must keep up with the code: the API reference, the sources and migrating."""
 
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -35,6 +36,10 @@ def test_the_api_check_notices(change, complaint, tmp_path):
         shutil.copy(DOCS / name, tmp_path)
     with pytest.raises(AssertionError, match=complaint):
         run_python(CHECK.format(change=change), tmp_path / "api.py")
+
+
+def test_the_chart_shows_the_figures_of_the_performance_page():
+    assert (DOCS / "speed.svg").read_text("utf-8") == runpy.run_path(DOCS / "chart.py")["chart"]()
 
 
 def test_the_table_of_sources_has_them_all():
