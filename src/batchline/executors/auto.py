@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 _LONGEST_REST_SECONDS = 2.0
 _LONGEST_FIT_REST_SECONDS = 60.0
 _LEAST_GAIN_FROM_FEWER = 1.1  # less may be noise, and more threads cope better with slow storage
-_BUSY = 0.5  # CPUs for each thread; those that use less are waiting, as for storage
-_BUSY = 0.7  # threads that run for this share of the time are not too many
+_BUSY = 0.7  # CPUs for each thread; those that use less are waiting, for the GIL or for storage
 _MOST_JOB_BYTES = 1 << 30  # threads use a dataset in memory in place; processes need one copy
 _WORTH_SECONDS = 5.0  # a pass with less left would be over before processes have paid off
 
