@@ -15,7 +15,7 @@ from support import checksum, encoded, noise
 import batchline as bl
 from batchline import vision
 from batchline.storage.records import framed
-from batchline.text.ids import packed
+from batchline.text.proof import Frame
 from batchline.text.word_table import LONGEST_WORD, WordTable
 
 SIDES = [1, 2, 3, 7, 8, 9, 15, 16, 17, 33, 70]
@@ -76,10 +76,12 @@ def _require_same_alone_and_together(data):
 
 def _look_up_words(dice):
     words = list({dice.choice("ab猫") * dice.choice([*SIDES, LONGEST_WORD]) for _ in range(20)})
-    (table := WordTable()).add(words, [packed([len(word)]) for word in words])
+    frame = Frame([7], [8, 9], dice.randint(1, 3), cuts_left=True)
+    (table := WordTable(frame)).add(words, [[len(word)] for word in words])
     texts = [dice.choices([*words, "", "new"], k=dice.randrange(4)) for _ in range(9)]
-    for text, ids in zip(texts, table.look_up(list(map(" ".join, texts))).ids, strict=True):
-        assert ids in (None, packed([len(word) for word in text if word]))
+    ids = table.look_up(list(map(" ".join, texts))).ids
+    for text, own, stop in zip(texts, ids.lists(), ids.stops, strict=True):
+        assert stop < 0 or own == [7, *[len(word) for word in text if word][-frame.room :], 8, 9]
 
 
 def _jpeg(dice, pixels):

@@ -107,9 +107,9 @@ def test_remembered_words_are_exact_beside_every_kind_of_character(load, name):
     for start in range(0, len(texts), 500):
         some = texts[start : start + 500]
         memo._learn(word for text in some for word in text.split(" "))
-        assert sum(ids is None for ids in memo.table.look_up(some).ids) < 50
+        assert (memo.table.look_up(some).ids.stops < 0).sum() < 50
         expected = [encoding.ids for encoding in backend.encode_batch(some)]
-        assert [np.frombuffer(ids, np.int64).tolist() for ids in memo(some)] == expected
+        assert memo(some).lists() == expected
 
 
 @frameworks
@@ -298,6 +298,7 @@ def test_the_fingerprint_follows_the_configuration_and_not_use(load):
 
 @frameworks
 def test_tokenizers_that_cannot_do_what_is_asked_are_refused(load):
+    from tokenizers import processors
     from transformers import AutoTokenizer
 
     plain = AutoTokenizer.from_pretrained(GPT2)
@@ -309,6 +310,9 @@ def test_tokenizers_that_cannot_do_what_is_asked_are_refused(load):
         Tokenize(load(BERT), "text", "ids", 2)
     with pytest.raises(ValueError, match="no length"):
         Tokenize(raw(load(BERT)), "text", "ids")
+    (twice := raw(load(BERT))).post_processor = processors.TemplateProcessing("$A $A")
+    with pytest.raises(ValueError, match="more ids than max_length=4"):
+        tokenized(["a b c"], twice, max_length=4)[0]
     (backend := raw(plain)).model.dropout = 0.1
     with pytest.raises(ValueError, match="dropout"):
         Tokenize(backend, "text", "ids", padding=False)

@@ -19,7 +19,7 @@ import numpy as np
 from batchline import checks, workspace
 from batchline.digest import digest
 from batchline.errors import UsageError
-from batchline.text.ids import packed
+from batchline.text.ids import Ids
 from batchline.text.words import WordMemo
 
 _NO_LIMIT = 10**9  # transformers writes "none" as 1e30
@@ -28,7 +28,7 @@ _HOOKS = ("__call__", "_encode_plus", "_batch_encode_plus", "_switch_to_input_mo
 
 @dataclass(frozen=True)
 class Encoder(ABC):
-    """Gives the packed ids of each text: with special tokens, truncated, and not padded.
+    """Gives the ids of each text: with special tokens, truncated, and not padded.
 
     Its fields say all that decides the ids. They are what is pickled, and what a digest sees.
     """
@@ -38,7 +38,7 @@ class Encoder(ABC):
     pads_left: bool
 
     @abstractmethod
-    def __call__(self, texts: list[str]) -> list[bytes]: ...
+    def __call__(self, texts: list[str]) -> Ids: ...
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -125,19 +125,19 @@ class Native(Encoder):
     cut_side: str
     splits_special_tokens: bool
 
-    def __call__(self, texts: list[str]) -> list[bytes]:
+    def __call__(self, texts: list[str]) -> Ids:
         return self._encode(texts)
 
     @cached_property
-    def _encode(self) -> Callable[[list[str]], list[bytes]]:
+    def _encode(self) -> Callable[[list[str]], Ids]:
         backend = checks.installed("tokenizers", "Tokenize").Tokenizer.from_str(self.config)
         backend.encode_special_tokens = self.splits_special_tokens
         if self.max_length is not None:
             backend.enable_truncation(self.max_length, direction=self.cut_side)
 
-        def encode(texts: list[str], special_tokens: bool = True) -> list[bytes]:
+        def encode(texts: list[str], special_tokens: bool = True) -> Ids:
             encodings = backend.encode_batch_fast(texts, add_special_tokens=special_tokens)
-            return [packed(encoding.ids) for encoding in encodings]
+            return Ids.of(encoding.ids for encoding in encodings)
 
         return WordMemo.if_exact(backend, encode) or encode
 
@@ -149,10 +149,10 @@ class Wrapped(Encoder):
     saved: str = field(repr=False)
     tokenizer: Any = field(repr=False, compare=False)
 
-    def __call__(self, texts: list[str]) -> list[bytes]:
+    def __call__(self, texts: list[str]) -> Ids:
         options = {"truncation": self.max_length is not None, "max_length": self.max_length}
         with vars(self).setdefault("_lock", threading.Lock()):  # a call changes the tokenizer
-            return list(map(packed, self.tokenizer(texts, **options)["input_ids"]))
+            return Ids.of(self.tokenizer(texts, **options)["input_ids"])
 
 
 @dataclass(frozen=True)
@@ -161,8 +161,8 @@ class Function(Encoder):
 
     function: Callable[[str], Any]
 
-    def __call__(self, texts: list[str]) -> list[bytes]:
-        return [self._ids(text)[: self.max_length].tobytes() for text in texts]
+    def __call__(self, texts: list[str]) -> Ids:
+        return Ids.of(self._ids(text)[: self.max_length].tolist() for text in texts)
 
     def _ids(self, text: str) -> Any:
         workspace.checkpoint()
@@ -173,4 +173,4 @@ class Function(Encoder):
             raise UsageError(
                 f"A tokenizer function must give the ids of one text, not {result!r:.80}."
             )
-        return ids.reshape(-1).astype(np.int64)
+        return ids.reshape(-1)

@@ -8,7 +8,8 @@ one piece at a time. Whatever is not listed here is not trusted.
 from __future__ import annotations
 
 import json
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 _LOCAL_NORMALIZERS = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer"}
 _SQUEEZE_SPACES = {"type": "Replace", "pattern": {"Regex": r"\s+"}, "content": " "}
@@ -21,6 +22,15 @@ _CLIP_SPLITS = [
 _LOCAL_PRE_TOKENIZERS = {*_SPACE_DROPPERS, "ByteLevel", "Digits", "Punctuation", "Split"}
 
 Part = dict[str, Any]
+
+
+class Frame(NamedTuple):
+    """How a text's ids are finished: cut to `room`, and put between special tokens."""
+
+    before: list[int]
+    after: list[int]
+    room: int = sys.maxsize
+    cuts_left: bool = False
 
 
 def stops_at_spaces(backend: Any) -> bool:
@@ -42,8 +52,17 @@ def _is_in_a_word(token: Any, backend: Any) -> bool:
     return content.split() == [content] and not (token.lstrip or token.rstrip)
 
 
-def frame_of(backend: Any) -> tuple[list[int], list[int]] | None:
-    """The ids that go before and after every text, if that is all that the post-processor does."""
+def frame_of(backend: Any) -> Frame | None:
+    """None if the post-processor does more than put fixed ids before and after every text."""
+    if (sides := _special_ids(backend)) is None:
+        return None
+    if not (truncation := backend.truncation):
+        return Frame(*sides)
+    room = truncation["max_length"] - sum(map(len, sides))
+    return Frame(*sides, room, truncation["direction"] == "left") if room > 0 else None
+
+
+def _special_ids(backend: Any) -> tuple[list[int], list[int]] | None:
     processor = _settings(backend.post_processor)
     if processor is None or processor["type"] == "ByteLevel":
         return [], []

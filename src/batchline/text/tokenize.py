@@ -14,7 +14,7 @@ from batchline.ops import Fields, Op
 from batchline.rng import Draws
 from batchline.table import Stacking, Table
 from batchline.text.encoders import Encoder, encoder_for
-from batchline.text.ids import ID_BYTES
+from batchline.text.ids import Ids
 from batchline.tree import Key
 
 _PADDINGS = ("max_length", "longest", "do_not_pad", True, False, None)
@@ -84,30 +84,29 @@ class Tokenize(Op):
 
     def apply(self, table: Table, draws: Draws) -> Table:
         texts = [t if type(t) is str else self._text(t) for t in table[self.field].values()]
-        rows = self.encoder(texts)
-        table = self._with(table, self.into, rows, np.int64(self.pad_id))
+        ids = self.encoder(texts)
+        table = self._with(table, self.into, ids, self.pad_id)
         if self.mask is None:
             return table
-        marks = [b"\1" * (len(row) // ID_BYTES) for row in rows]
-        return self._with(table, self.mask, marks, np.False_)
+        marks = ids._replace(values=np.ones(len(ids.values), bool))
+        return self._with(table, self.mask, marks, False)
 
     def _text(self, value: Any) -> str:
         if not isinstance(value, str | bytes):
             raise DataError(f"field {self.field!r} must hold text, not {type(value).__name__}")
         return value.decode() if isinstance(value, bytes) else str(value)
 
-    def _with(self, table: Table, name: Key, rows: list[bytes], pad: np.generic) -> Table:
-        """The table with a field of these rows, which hold values of `pad`'s dtype."""
+    def _with(self, table: Table, name: Key, ids: Ids, fill: int) -> Table:
         on_left = self.encoder.pads_left
         if self.padding == "max_length":
-            padded = _padded(rows, self.encoder.max_length or 0, pad, on_left)
+            padded = _padded(ids, self.encoder.max_length or 0, fill, on_left)
             return table.with_columns({name: Dense(padded)})
-        table = table.with_columns({name: Ragged.of([np.frombuffer(r, pad.dtype) for r in rows])})
+        table = table.with_columns({name: Ragged.cut(*ids)})
         if self.padding == "do_not_pad":
             return table
         # Which rows share a batch is not known yet, so collation does the padding.
         key = name if name in table.columns else len(table.columns) - 1  # a tuple grows at its end
-        return replace(table, declared={**table.declared, key: ToLongest(pad.item(), on_left)})
+        return replace(table, declared={**table.declared, key: ToLongest(fill, on_left)})
 
 
 @dataclass(frozen=True)
@@ -129,11 +128,10 @@ class ToLongest(Stacking):
         return out
 
 
-def _padded(rows: list[bytes], length: int, pad: np.generic, on_left: bool) -> Array:
-    """[rows, length]. Joining bytes never gives up the GIL, as NumPy would."""
-    filler = pad.tobytes() * length
-    if on_left:
-        rows = [filler[len(row) :] + row for row in rows]
-    else:
-        rows = [row + filler[len(row) :] for row in rows]
-    return np.frombuffer(bytearray().join(rows), pad.dtype).reshape(len(rows), length)
+def _padded(ids: Ids, length: int, fill: int, on_left: bool) -> Array:
+    from batchline.text.pad_kernel import pad
+
+    out = np.empty((len(ids.starts), length), ids.values.dtype)
+    if not pad(*ids, fill, on_left, out):
+        raise UsageError(f"The tokenizer gave more ids than max_length={length}.")
+    return out

@@ -14,7 +14,8 @@ import numpy as np
 
 from batchline.columns import Array
 from batchline.jit import helper, kernel
-from batchline.text.ids import ID_BYTES
+from batchline.text.ids import Ids
+from batchline.text.proof import Frame
 
 MOST_WORDS = 1 << 17
 LONGEST_WORD = 48  # bytes; longer ones seldom come again
@@ -23,7 +24,7 @@ _SPACE, _END = 0x20, 0xFF  # 0xFF is never a part of UTF-8
 
 
 class Found(NamedTuple):
-    ids: list[bytes | None]  # packed, for each text; None where a word is unknown
+    ids: Ids  # a text with an unknown word stops at -1
     words: int
     misses: int
     unknown: Iterator[str]  # those of the missed words that could be added, with repeats
@@ -36,7 +37,10 @@ class WordTable:
     holds the place of an entry, or 0.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, frame: Frame) -> None:
+        before, after, room, cuts_left = frame
+        self._frame = np.array(before, np.int64), np.array(after, np.int64), room, cuts_left
+        self._frame_size = len(before) + len(after)
         self._writer = threading.Lock()
         self._start_again()
 
@@ -46,24 +50,24 @@ class WordTable:
         self.words, self._used = 0, 1
 
     def look_up(self, texts: Sequence[str]) -> Found:
-        """Split each text at its spaces, and join the ids of its words."""
+        """Split each text at its spaces, join the ids of its words, and frame them."""
         letters = b"\xff".join([*map(str.encode, texts), b""])
-        ids = np.empty(len(letters), np.int64)  # no entry has more ids than bytes
-        spans = np.empty((len(texts), 2), np.int64)
+        # No entry has more ids than bytes.
+        ids = np.empty(len(letters) + len(texts) * self._frame_size, np.int64)
+        spans = np.empty((2, len(texts)), np.int64)
         missed = np.empty((len(letters) // 2, 2), np.int64)
-        words, misses = _look_up(
-            np.frombuffer(letters, np.uint8), *self._arrays, ids, spans, missed
+        written, words, misses = _look_up(
+            np.frombuffer(letters, np.uint8), *self._arrays, *self._frame, ids, spans, missed
         )
-        found = [None if stop < 0 else ids[start:stop].tobytes() for start, stop in spans.tolist()]
         unknown = (letters[a:b].decode() for a, b in missed[:misses] if b - a <= LONGEST_WORD)
-        return Found(found, words, misses, unknown)
+        return Found(Ids(ids[:written], spans[0], spans[1]), words, misses, unknown)
 
-    def add(self, words: Sequence[str], ids: Sequence[bytes]) -> None:
-        """Remember the packed ids of each word, unless another thread is adding some just now."""
+    def add(self, words: Sequence[str], ids: Sequence[list[int]]) -> None:
+        """Remember the ids of each word, unless another thread is adding some just now."""
         entries = [
-            [len(letters), count, *letters, *memoryview(packed).cast("q")]
-            for letters, packed in zip(map(str.encode, words), ids, strict=True)
-            if (count := len(packed) // ID_BYTES) <= len(letters) <= LONGEST_WORD
+            [len(letters), len(own), *letters, *own]
+            for letters, own in zip(map(str.encode, words), ids, strict=True)
+            if len(own) <= len(letters) <= LONGEST_WORD
         ][: MOST_WORDS // LONGEST_WORD]
         added = list(itertools.chain.from_iterable(entries))
         if not self._writer.acquire(blocking=False):
@@ -83,21 +87,28 @@ class WordTable:
 
 
 @helper
-def _find(word: Array, slots: Array, cells: Array) -> tuple[Any, Any]:
-    """The word's slot and entry, or the slot that it would get and 0."""
+def _hashed(letters: Array, at: int, stop: int) -> tuple[Any, int]:
+    """The hash of the word that starts here, and where it stops."""
     code = np.uint32(2166136261)  # FNV-1a
-    for letter in word:
-        code = np.uint32((code ^ np.uint32(letter)) * np.uint32(16777619))
+    while at < stop and letters[at] != _SPACE and letters[at] != _END:
+        code = np.uint32((code ^ np.uint32(letters[at])) * np.uint32(16777619))
+        at += 1
+    return code, at
+
+
+@helper
+def _find(code: Any, letters: Array, start: int, size: int, slots: Array, cells: Array) -> Any:
+    """The slot and entry of a word with this hash, or the slot that it would get and 0."""
     slot = np.int64(code) & (len(slots) - 1)
     while True:
         entry = slots[slot]  # read once: another thread may be filling it
         if entry == 0:
             return slot, entry
-        if cells[entry] == len(word):
+        if cells[entry] == size:
             same = 0
-            while same < len(word) and cells[entry + 2 + same] == word[same]:
+            while same < size and cells[entry + 2 + same] == letters[start + same]:
                 same += 1
-            if same == len(word):
+            if same == size:
                 return slot, entry
         slot = (slot + 1) & (len(slots) - 1)
 
@@ -105,34 +116,54 @@ def _find(word: Array, slots: Array, cells: Array) -> tuple[Any, Any]:
 @kernel
 def _publish(slots: Array, cells: Array, entry: int, stop: int) -> None:
     while entry < stop:
-        slot, _ = _find(cells[entry + 2 : entry + 2 + cells[entry]], slots, cells)
+        start, size = entry + 2, cells[entry]
+        code, _ = _hashed(cells, start, start + size)
+        slot, _ = _find(code, cells, start, size, slots, cells)
         slots[slot] = entry
-        entry += 2 + cells[entry] + cells[entry + 1]
+        entry = start + size + cells[entry + 1]
+
+
+@helper
+def _append(source: Array, start: int, stop: int, ids: Array, written: int) -> int:
+    for at in range(start, stop):
+        ids[written + at - start] = source[at]
+    return written + stop - start
 
 
 @kernel
 def _look_up(
-    letters: Array, slots: Array, cells: Array, ids: Array, spans: Array, missed: Array
-) -> tuple[int, int]:
+    letters: Array,
+    slots: Array,
+    cells: Array,
+    before: Array,
+    after: Array,
+    room: int,
+    cuts_left: bool,
+    ids: Array,
+    spans: Array,
+    missed: Array,
+) -> tuple[int, int, int]:
     """Put each text's ids at its span, which stops at -1 if it has a word that is in `missed`."""
-    words = misses = text = word_start = text_start = written = 0
-    is_known = True
-    for at in range(len(letters)):
-        if letters[at] != _SPACE and letters[at] != _END:
-            continue
-        if at > word_start:
-            words += 1
-            _, entry = _find(letters[word_start:at], slots, cells)
-            if entry:
-                first = entry + 2 + cells[entry]
-                for cell in range(first, first + cells[entry + 1]):
-                    ids[written] = cells[cell]
-                    written += 1
-            else:
-                missed[misses, 0], missed[misses, 1] = word_start, at
-                misses, is_known = misses + 1, False
-        word_start = at + 1
-        if letters[at] == _END:
-            spans[text, 0], spans[text, 1] = text_start, written if is_known else -1
-            text, text_start, is_known = text + 1, written, True
-    return words, misses
+    at = written = words = misses = 0
+    for text in range(spans.shape[1]):
+        spans[0, text], earlier_misses, has_ended = written, misses, False
+        first = written = _append(before, 0, len(before), ids, written)
+        while not has_ended:
+            start = at
+            code, at = _hashed(letters, at, len(letters))
+            if at > start:
+                words += 1
+                _, entry = _find(code, letters, start, at - start, slots, cells)
+                if entry:
+                    own = entry + 2 + cells[entry]
+                    written = _append(cells, own, own + cells[entry + 1], ids, written)
+                else:
+                    missed[misses, 0], missed[misses, 1] = start, at
+                    misses += 1
+            has_ended, at = letters[at] == _END, at + 1
+        if written - first > room:
+            kept = written - room if cuts_left else first
+            written = _append(ids, kept, kept + room, ids, first)
+        written = _append(after, 0, len(after), ids, written)
+        spans[1, text] = written if misses == earlier_misses else -1
+    return written, words, misses
