@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from batchline.jit import copy_bytes, helper, kernel
+from batchline.addresses import copy_bytes, fence, pointer, prefetch, stream_line
+from batchline.jit import helper, kernel
 
 Array = NDArray[Any]
 
@@ -38,12 +35,12 @@ def _take(base: int, length: int, rows: Array, to: int, size: int) -> bool:
             return False
         coming = base + rows[min(index + ahead, len(rows) - 1)] * size
         for at in range(0, min(size, _READ_AHEAD), 64):
-            _prefetch(coming + at)
+            prefetch(coming + at)
         if size >= _BLOCK // 4 and len(rows) * size >= _STREAMED_FROM:
             _stream(to + index * size, base + rows[index] * size, size)
         else:
             copy_bytes(to + index * size, base + rows[index] * size, size)
-    _fence()
+    fence()
     return True
 
 
@@ -78,7 +75,7 @@ def _stack_each(sources: int, shapes: Array, targets: int, sizes: Array, element
 @helper
 def _data_of(objects: int, index: int) -> int:
     """Where the elements of one array are, given the address of an array of arrays."""
-    return _pointer_at(_pointer_at(objects + 8 * index) + _DATA_OFFSET)
+    return int(pointer(pointer(objects, np.intp)[index] + _DATA_OFFSET, np.intp)[0])
 
 
 @helper
@@ -115,7 +112,7 @@ def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -
                 size *= rest % sizes[axis] < shapes[row, axis]
                 rest //= sizes[axis]
             for at in range(0, min(size, _READ_AHEAD), 64):
-                _prefetch(source + _READ_AHEAD + at)
+                prefetch(source + _READ_AHEAD + at)
             target = start + used if is_streamed else to
             copy_bytes(target, source, size)
             copy_bytes(target + size, fill.ctypes.data, line - size)
@@ -130,7 +127,7 @@ def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -
                     copy_bytes(start, start + whole, used - whole)
                     to, used = to + whole, used - whole
     copy_bytes(to, block.ctypes.data, used)
-    _fence()
+    fence()
     return True
 
 
@@ -140,48 +137,6 @@ def _stream(to: int, source: Any, size: int) -> None:
     done = min(-to % 64, size)
     copy_bytes(to, source, done)
     while done + 64 <= size:
-        _stream_line(to + done, source + done)
+        stream_line(to + done, source + done)
         done += 64
     copy_bytes(to + done, source + done, size - done)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _stream_line(context: Any, to: Any, source: Any) -> Any:
-    def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
-        line = ir.VectorType(ir.IntType(64), 8).as_pointer()
-        to, source = (code.inttoptr(address, line) for address in values)
-        store = code.store(code.load(source, align=1), to, align=64)
-        store.set_metadata("nontemporal", code.module.add_metadata([cgutils.int32_t(1)]))
-
-    return types.void(types.intp, types.intp), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _fence(context: Any) -> Any:
-    """Let other threads see what has been streamed."""
-
-    def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
-        code.fence("seq_cst")
-
-    return types.void(), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer_at(context: Any, address: Any) -> Any:
-    def generate(context: Any, code: Any, signature: Any, values: Any) -> Any:
-        return code.load(code.inttoptr(values[0], values[0].type.as_pointer()))
-
-    return types.intp(types.intp), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(context: Any, address: Any) -> Any:
-    """Fetch data that will soon be read. Any address is safe."""
-
-    def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
-        pointer, flag = code.inttoptr(values[0], cgutils.voidptr_t), cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
-        prefetch = code.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
-        code.call(prefetch, [pointer, flag(0), flag(3), flag(1)])
-
-    return types.void(types.intp), generate

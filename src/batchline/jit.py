@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import cgutils, serialize
+from numba.core import serialize
+from numba.core.ccallback import CFunc
 
+from batchline.addresses import copy_bytes as copy_bytes
 from batchline.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,15 +30,26 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It runs without the GIL and is cached on disk."""
+    return cast(F, _cached(function, numba.njit(**_OPTIONS)(function)))
+
+
+def callback(function: Callable[[int, int], int]) -> Any:
+    """Compile a function of two addresses that C calls. Its `address` lasts as long as it does."""
+    signature = (numba.intp, numba.intp), numba.intc
+    compiled = _cached(function, CFunc(function, signature, {}, {"error_model": "numpy"}))
+    compiled.compile()
+    return compiled
+
+
+def _cached(function: Callable[..., Any], compiled: Any) -> Any:
     if numba.config.DISABLE_JIT:
         raise UsageError("batchline's kernels cannot run as Python. Unset NUMBA_DISABLE_JIT.")
-    compiled = numba.njit(**_OPTIONS)(function)
     # Without a home folder, numba would make one named "~" in the working folder.
     if os.path.expanduser("~") != "~" or "NUMBA_CACHE_DIR" in os.environ:
         with suppress(RuntimeError):  # nowhere to write: compile in each process
             compiled.enable_caching()
-            compiled._cache._cache_file = _Stored(function, compiled.stats.cache_path)
-    return cast(F, compiled)
+            compiled._cache._cache_file = _Stored(function, compiled._cache.cache_path)
+    return compiled
 
 
 def helper(function: F) -> F:
@@ -85,14 +98,3 @@ def _sources(name: str) -> str:
     }
     parts = [source, *map(_sources, sorted(imported & sys.modules.keys()))]
     return hashlib.sha256("".join(parts).encode()).hexdigest()
-
-
-@numba.extending.intrinsic  # type: ignore[untyped-decorator]
-def copy_bytes(context: Any, to: Any, source: Any, size: Any) -> Any:
-    """memcpy between addresses, for kernels. numba's slice assignment is several times slower."""
-
-    def generate(context: Any, code: Any, signature: Any, values: Any) -> None:
-        to, source = (code.inttoptr(address, cgutils.voidptr_t) for address in values[:2])
-        cgutils.raw_memcpy(code, to, source, values[2], 1)
-
-    return numba.void(numba.intp, numba.intp, numba.intp), generate

@@ -1,7 +1,8 @@
 """The kernel that decodes JPEGs, with the libjpeg-turbo that Pillow has loaded.
 
 Python's bindings take the GIL for each image, and decode all of it. The C interface can decode a
-window, and a kernel can call it for many images at once.
+window, and a kernel can call it for many images at once. `huffman` reads the usual files' codes for
+it; all that decides a pixel's value stays libjpeg's.
 """
 
 from __future__ import annotations
@@ -13,12 +14,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from batchline.jit import helper, kernel
+from batchline.addresses import pointer
+from batchline.jit import callback, helper, kernel
+from batchline.vision import huffman
 
 Array = NDArray[Any]
 
@@ -26,14 +29,23 @@ _FUNCTIONS = (
     *("std_error", "CreateDecompress", "mem_src", "read_header", "has_multiple_scans"),
     *("start_decompress", "crop_scanline", "skip_scanlines", "read_scanlines", "abort", "destroy"),
 )
-_INTERFACES = {"6.2": (62, 632), "7.0": (70, 640), "8.0": (80, 656)}  # libjpeg checks both numbers
-_LIBRARY = np.dtype([(name, np.int64) for name in ("version", "struct_size", *_FUNCTIONS)])
+_LAYOUT = ("version", "struct_size", "arith_code", "restart_interval", "cur_comp_info", "entropy")
+_INTERFACES = {  # libjpeg checks the first two. The others are the offsets of fields.
+    "6.2": (62, 632, 316, 368, 440, 592),
+    "7.0": (70, 640, 316, 368, 448, 600),
+    "8.0": (80, 656, 320, 372, 448, 616),
+}
+_LIBRARY = np.dtype([(name, np.int64) for name in (*_LAYOUT, *_FUNCTIONS, "read_mcu")])
+_KNOWN_RELEASES = ("2", "3")  # in which a reader of MCUs is known to be replaceable
 
 _TABLES = 12  # four each for quantisation, and for the Huffman codes of DC and of AC
 _ERRORS, _JUMP, _WINDOW, _LINES, _MESSAGE = 1024, 1536, 2560, 2568, 2584
 _FIELDS: Any = {
     # A `jpeg_decompress_struct`, whose first fields are the same in every version,
     "err": (np.int64, 0),
+    "client_data": (np.int64, 24),
+    "src": (np.int64, 40),
+    "num_components": (np.int32, 56),
     "out_color_space": (np.int32, 64),
     "scale_denom": (np.int32, 72),
     "output_width": (np.int32, 136),
@@ -56,6 +68,7 @@ _DECODER = np.dtype(_FIELDS)
 
 _COLOR_SPACES = (0, 1, 0, 2, 12)  # by channels: JCS_GRAYSCALE, JCS_RGB, JCS_EXT_RGBA
 _MARGIN = 8  # pixels; colour is upsampled from both sides, except at the edge of a window
+_OWN_READER_FROM = 2048  # bytes; less is read by libjpeg in the time that it takes to build lookups
 _FILES_PER_DECODER = 32  # a new one is slow to examine the CPU, and an old one piles up tables
 
 
@@ -74,10 +87,13 @@ def decode(files: Sequence[bytes | memoryview], requests: Array, out: Array) -> 
         return dict.fromkeys(range(len(files)), "")
     joined = np.frombuffer(b"".join(files), np.uint8)
     sizes = np.fromiter(map(len, files), np.int64, len(files))
+    scan, stream = np.empty(1, huffman.SCAN), np.empty(sizes.max() + huffman.SLACK, np.uint8)
     complaints, first = {}, 0
     while first < len(files):
         decoder = np.zeros(1, _DECODER)
-        done = _decode_all(library, decoder, joined, sizes[first:], requests[first:], out)
+        done = _decode_all(
+            library, decoder, scan, stream, joined, sizes[first:], requests[first:], out
+        )
         if first + done < len(files):
             complaints[first + done] = decoder["message"].item().decode()
             joined = joined[sizes[first : first + done + 1].sum() :]
@@ -95,29 +111,44 @@ def _library() -> Array | None:
     if interface is None or None in functions or ctypes.sizeof(ctypes.c_void_p) != 8:
         return None
     addresses = [ctypes.c_void_p.from_buffer(function).value for function in functions if function]
-    return np.array([(*interface, *addresses)], _LIBRARY)
+    is_known = getattr(_imaging, "libjpeg_turbo_version", "").split(".")[0] in _KNOWN_RELEASES
+    return np.array([(*interface, *addresses, is_known and _read_mcu.address)], _LIBRARY)
 
 
 @kernel
 def _decode_all(
-    library: Array, decoders: Array, joined: Array, sizes: Array, requests: Array, out: Array
+    library: Array,
+    decoders: Array,
+    scans: Array,
+    stream: Array,
+    joined: Array,
+    sizes: Array,
+    requests: Array,
+    out: Array,
 ) -> int:
     """Decode until a file fails, and return how many did not."""
     jpeg, decoder, info = library[0], decoders[0], np.intp(decoders.ctypes.data)
-    done = start = 0
+    scan, done, start = scans[0], 0, 0
+    huffman.reset(scan, stream.ctypes.data)
+    decoder.client_data = scans.ctypes.data
+    is_retry = False  # with libjpeg's own reader, which has the last word
     while done < len(sizes):
         to, shrink, height, width, channels, top, left, bottom, right = requests[done]
+        if not 0 <= to <= len(out) - height * width * channels:
+            break
         end = start + sizes[done]
         # Without its end marker a file may be cut, and only a whole decode can tell.
         is_ended = sizes[done] > 2 and joined[end - 2] == 0xFF and joined[end - 1] == 0xD9
         file = np.intp(joined.ctypes.data) + start, sizes[done]
         image = np.intp(out.ctypes.data) + to, shrink, height, width, channels
         window = (top, left, bottom, right) if is_ended else (0, 0, height, width)
-        fits = 0 <= to <= len(out) - height * width * channels
-        if not (fits and _decode(jpeg, decoder, info, file, image, window)):
+        is_own = jpeg.read_mcu != 0 and sizes[done] >= _OWN_READER_FROM and not is_retry
+        is_retry = not _decode(jpeg, decoder, info, scan, is_own, file, image, window)
+        if is_retry and not is_own:
             break
-        done, start = done + 1, end
-        if done % _FILES_PER_DECODER == 0:
+        if not is_retry:
+            done, start = done + 1, end
+        if is_retry or done % _FILES_PER_DECODER == 0:
             _call(jpeg.destroy, info)
             decoder.err = 0
     _call(jpeg.destroy, info)
@@ -125,7 +156,9 @@ def _decode_all(
 
 
 @helper
-def _decode(jpeg: Any, decoder: Any, info: Any, file: Any, image: Any, window: Any) -> bool:
+def _decode(
+    jpeg: Any, decoder: Any, info: Any, scan: Any, is_own: bool, file: Any, image: Any, window: Any
+) -> bool:
     """It takes addresses, since a jump would have an array's references counted down twice."""
     out, shrink, height, width, channels = image
     top, left, bottom, right = window
@@ -148,9 +181,12 @@ def _decode(jpeg: Any, decoder: Any, info: Any, file: Any, image: Any, window: A
 
     decoder.left = max(left - _MARGIN, 0)
     decoder.width = min(right + _MARGIN, width) - decoder.left
-    if _call(jpeg.has_multiple_scans, info):  # these may be smoothed from blocks further off
+    is_in_one_scan = not _call(jpeg.has_multiple_scans, info)
+    if not is_in_one_scan:  # it may be smoothed from blocks further off
         decoder.left, decoder.width = 0, width
     _call(jpeg.crop_scanline, info, info + _WINDOW, info + _WINDOW + 4)
+    if is_own and is_in_one_scan and not pointer(info + jpeg.arith_code, np.int32)[0]:
+        _replace_reader(jpeg, decoder, info, scan, file[0] + file[1])
     _call(jpeg.skip_scanlines, info, top)
     while decoder.output_scanline < min(bottom, height):
         decoder.line = out + (decoder.output_scanline * width + decoder.left) * channels
@@ -158,6 +194,23 @@ def _decode(jpeg: Any, decoder: Any, info: Any, file: Any, image: Any, window: A
         _call(jpeg.read_scanlines, info, info + _LINES, min(2, height - decoder.output_scanline))
     _call(jpeg.abort, info)
     return True
+
+
+@helper
+def _replace_reader(jpeg: Any, decoder: Any, info: Any, scan: Any, file_end: int) -> None:
+    """Have `huffman` read the codes of a scan that libjpeg has checked and is about to begin."""
+    codes = pointer(decoder.src, np.intp)[0]  # its `next_input_byte`
+    interval = pointer(info + jpeg.restart_interval, np.int32)[0]
+    if not huffman.begin(scan, codes, file_end, interval):
+        return
+    for index in range(decoder.num_components):
+        component = pointer(pointer(info + jpeg.cur_comp_info, np.intp)[index], np.int32)
+        # h_samp_factor, v_samp_factor, dc_tbl_no and ac_tbl_no
+        across, down, dc, ac = component[2], component[3], component[5], component[6]
+        blocks = across * down if decoder.num_components > 1 else 1
+        huffman.add_component(scan, index, blocks, decoder.tables[4 + dc], decoder.tables[8 + ac])
+    reader = pointer(pointer(info + jpeg.entropy, np.intp)[0], np.intp)
+    reader[1] = jpeg.read_mcu  # its `decode_mcu`
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -200,3 +253,12 @@ def _jump_back(context: Any) -> Any:
         return code.ptrtoint(handler, cgutils.intp_t)
 
     return types.intp(), generate
+
+
+@callback
+def _read_mcu(info: int, blocks: int) -> int:
+    decoder = carray(pointer(info, _DECODER), 1)[0]
+    scan = carray(pointer(decoder.client_data, huffman.SCAN), 1)[0]
+    if not huffman.read_mcu(scan, blocks):
+        _call(decoder.error_exit, info)
+    return 1
