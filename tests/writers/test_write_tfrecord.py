@@ -6,6 +6,7 @@ from support import checksum, write_images
 
 import batchline as bl
 from batchline import Feature, vision
+from batchline.storage.examples import example_class
 
 
 def test_a_record_has_the_bytes_that_tensorflow_writes(tmp_path):
@@ -22,6 +23,38 @@ def test_rows_come_back_in_order_without_the_dropped_ones(tmp_path, name, rows):
     expected = [n for n in range(rows) if n != 5]
     assert bl.write_tfrecord(tmp_path / name, data) == len(expected)
     assert [row["n"] for row in bl.read_tfrecord(tmp_path, {"n": Feature(int)})] == expected
+
+
+@pytest.mark.parametrize("length", [0, 1, 30, 31, 32, 127, 128, 4095, 4096, 16_384])
+def test_records_are_what_protobuf_makes_of_the_same_values(tmp_path, length):
+    numbers, name = np.arange(-1, length - 1), "é" * (length % 99 + 1)
+    row = {name: numbers, "f": numbers / 2, "b": [b"", bytes(length)], "s": [["x"], [], ["y", "z"]]}
+    example = example_class()()
+    example.context.feature[name].int64_list.SetInParent()
+    example.context.feature[name].int64_list.value.extend(numbers.tolist())
+    example.context.feature["f"].float_list.SetInParent()
+    example.context.feature["f"].float_list.value.extend(row["f"].tolist())
+    example.context.feature["b"].bytes_list.value.extend(row["b"])
+    for step in {"value": [b"x"]}, None, {"value": [b"y", b"z"]}:
+        example.feature_lists.feature_list["s"].feature.add(bytes_list=step)
+    columns = {key: value[None] if key in (name, "f") else [value] for key, value in row.items()}
+    for number, data in enumerate([bl.from_dataset([row]), bl.from_arrays(**columns)]):
+        bl.write_tfrecord(path := tmp_path / str(number), data)
+        assert example_class().FromString(payload := path.read_bytes()[12:-4]) == example
+        assert len(payload) == example.ByteSize()
+
+
+def test_a_number_that_cannot_be_stored_is_found_in_an_array(tmp_path):
+    with pytest.raises(bl.DataError, match="row 70: field 'x' holds 1e"):
+        bl.write_tfrecord(tmp_path / "a", bl.from_arrays(x=np.array([[1.0]] * 70 + [[1e300]])))
+
+
+@pytest.mark.parametrize("write", [bl.write_tfrecord, bl.write_lmdb])
+def test_a_url_is_not_taken_for_a_local_path(tmp_path, monkeypatch, write):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="writes local files"):
+        write("memory://bucket/data", bl.from_arrays(n=[1]))
+    assert not os.listdir(tmp_path)
 
 
 def test_nested_fields_are_named_by_their_path(tmp_path):

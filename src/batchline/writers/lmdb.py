@@ -12,12 +12,13 @@ import numpy as np
 
 from batchline.collation import Collator, as_numpy, is_array
 from batchline.dataset import Dataset
-from batchline.errors import DataError, UsageError, printable
+from batchline.errors import DataError, UsageError
 from batchline.executors.scan import scan
 from batchline.sources.lmdb.columnar import row_keys, shape_key
 from batchline.storage.partial import partial_folder
 from batchline.task import Job
 from batchline.writers.fields import flat_fields
+from batchline.writers.target import already_exists, target_of
 
 _FIRST_MAP_BYTES = 16 << 20  # doubled as needed: some systems refuse, or allocate, a huge map
 _ONE_FORM = "An LMDB column has one dtype and one shape. Convert, resize or encode the field first."
@@ -44,9 +45,7 @@ def write_lmdb(path: str | os.PathLike[str], data: Dataset) -> dict[str, Any]:
     """
     import lmdb
 
-    if not isinstance(data, Dataset):
-        raise UsageError(f"write_lmdb takes a path and then a Dataset, not {type(data).__name__}.")
-    folder = Path(path).expanduser().resolve()
+    folder = target_of("write_lmdb", path, data).resolve()
     _require_vacant(folder)
     with partial_folder(folder.parent) as scratch:
         partial = scratch / "database"
@@ -62,10 +61,7 @@ def write_lmdb(path: str | os.PathLike[str], data: Dataset) -> dict[str, Any]:
 
 def _require_vacant(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(
-            f"{printable(str(folder))} already exists, and write_lmdb never writes over anything. "
-            "Remove it, or choose another path."
-        )
+        raise already_exists(folder)
 
 
 def _fill(environment: Any, data: Dataset, label: str) -> dict[str, _Form]:
@@ -75,14 +71,12 @@ def _fill(environment: Any, data: Dataset, label: str) -> dict[str, _Form]:
     for first, batch in _batches(job, label):
         columns = {name: _encoded(name, values) for name, values in flat_fields(batch).items()}
         found = {name: form for name, (form, _) in columns.items()}
-        for name in forms.keys() | found.keys() if written else ():
-            if (now := found.get(name, "missing")) != (before := forms.get(name, "missing")):
-                file, row, byte = data.node.locate(first)
-                cause = f"field {name!r} is {now}, but in earlier rows it is {before}"
-                raise DataError(cause, file, row, byte, _ONE_FORM)
+        if written and (cause := _difference(found, forms)):
+            raise DataError(cause, *data.node.locate(first), _ONE_FORM)
         if len(counts := {len(values) for _, values in columns.values()}) != 1:
             raise UsageError("To be written, a batch needs fields with a value for each row.")
-        forms, rows = found, range(written, written := written + counts.pop())
+        rows = range(written, written + counts.pop())
+        forms, written = found, rows.stop
         entries: list[tuple[bytes, Any]] = []
         for name, (_, values) in columns.items():
             entries += zip(row_keys(name, rows), values, strict=True)
@@ -90,6 +84,13 @@ def _fill(environment: Any, data: Dataset, label: str) -> dict[str, _Form]:
     sizes = {name: " ".join(map(str, [written, *form.shape])) for name, form in forms.items()}
     _put(environment, [(shape_key(name), text.encode()) for name, text in sizes.items()])
     return forms
+
+
+def _difference(forms: dict[str, _Form], earlier: dict[str, _Form]) -> str | None:
+    for name in earlier | forms:
+        if (now := forms.get(name, "missing")) != (before := earlier.get(name, "missing")):
+            return f"field {name!r} is {now}, but in earlier rows it is {before}"
+    return None
 
 
 def _batches(job: Job, label: str) -> Iterator[tuple[int, Any]]:
@@ -111,8 +112,9 @@ def _encoded(name: str, values: Any) -> tuple[_Form, list[Any]]:
             return _Form(bytes), values
     elif is_array(values) and (array := as_numpy(values)).ndim and array.dtype.kind in "biufc":
         stored = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-        rows = stored.reshape(len(stored), stored[:1].size).view(np.uint8)
-        return _Form(array.dtype.name, array.shape[1:]), list(rows)
+        data, size = stored.reshape(-1).view(np.uint8).data, stored[:1].nbytes
+        rows = [data[row * size : (row + 1) * size] for row in range(len(stored))]
+        return _Form(stored.dtype.name, array.shape[1:]), rows
     kinds = sorted({type(v).__name__ for v in (values if isinstance(values, list) else [values])})
     raise UsageError(
         f"Field {name!r} holds {' and '.join(kinds)}, but an LMDB column holds arrays, numbers, "

@@ -6,27 +6,23 @@ import gzip
 import itertools
 import os
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from batchline.collation import as_numpy, is_array
-from batchline.columns import Chain, Column, Objects, interleave
+from batchline.columns import Chain, Column, Dense, Fresh, Objects, interleave
 from batchline.dataset import Dataset
-from batchline.errors import DataError, UsageError, printable
+from batchline.errors import DataError, UsageError
 from batchline.executors.scan import scan
-from batchline.storage.examples import example_class
 from batchline.storage.partial import replacing
 from batchline.storage.records import framed
-from batchline.storage.remote import is_url
 from batchline.table import Table
 from batchline.task import Job
 from batchline.vision.images import Images
 from batchline.vision.pictures import Encoded, load
-from batchline.writers.fields import flat_fields
+from batchline.writers.examples import features_of, serialized
+from batchline.writers.target import already_exists, target_of
 
 
 def write_tfrecord(path: str | os.PathLike[str], data: Dataset) -> int:
@@ -43,14 +39,9 @@ def write_tfrecord(path: str | os.PathLike[str], data: Dataset) -> int:
     Returns:
         The number of records.
     """
-    if not isinstance(data, Dataset):
-        kind = type(data).__name__
-        raise UsageError(f"write_tfrecord takes a path and then a Dataset, not {kind}.")
+    target, count = target_of("write_tfrecord", path, data), 0
     if data.batch_functions:
         raise UsageError("write_tfrecord stores rows, not batches. Use map in place of map_batch.")
-    if is_url(os.fspath(path)):
-        raise UsageError("write_tfrecord writes local files. Write one, and then upload it.")
-    target, count = Path(path).expanduser(), 0
     _require_absent(target)
     batches = scan(Job(data.node, _as_records), f"Writing {target.name}")
     with replacing(target) as file, closing(batches):  # type: ignore[type-var]
@@ -67,20 +58,20 @@ def write_tfrecord(path: str | os.PathLike[str], data: Dataset) -> int:
 
 def _require_absent(path: Path) -> None:
     if os.path.lexists(path):
-        raise UsageError(
-            f"{printable(str(path))} already exists, and write_tfrecord never writes over "
-            "anything. Remove it, or choose another path."
-        )
+        raise already_exists(path)
 
 
 def _as_records(table: Table, bounds: Sequence[int]) -> list[Any]:
-    table = replace(table, columns={key: _as_stored(c) for key, c in table.columns.items()})
-    records = [framed(_serialized(row)) for row in table.rows()]
+    columns = {key: _as_stored(column) for key, column in table.columns.items()}
+    records = [framed(serialized(row)) for row in replace(table, columns=columns).rows()]
     return [records[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 def _as_stored(column: Column) -> Column:
-    """The same column, but with the bytes of their files in place of untouched images."""
+    """With an array's rows serialized together, and untouched images as their files' bytes."""
+    if isinstance(column, Dense):
+        with suppress(DataError):  # text, or a fault that is then found in its row
+            return Fresh.of(features_of(column.array))
     if isinstance(column, Chain):
         return interleave([(places, _as_stored(part)) for places, part in column.groups()])
     if not isinstance(column, Images) or column.edited_plan is not None:
@@ -90,60 +81,3 @@ def _as_stored(column: Column) -> Column:
         return column
     load(pictures)
     return Objects.of(bytes(picture.data) for picture in pictures)
-
-
-def _serialized(row: Any) -> bytes:
-    example = example_class()()
-    example.context.SetInParent()
-    for name, value in flat_fields(row).items():
-        if isinstance(value, list) and any(map(_is_step, value)):
-            steps = example.feature_lists.feature_list[name].feature
-            for step in value:
-                _fill(steps.add(), name, step)
-        elif value is not None:
-            _fill(example.context.feature[name], name, value)
-    return example.SerializeToString(deterministic=True)
-
-
-def _is_step(item: Any) -> bool:
-    if isinstance(item, list):
-        return any(isinstance(value, str | bytes) for value in item)
-    return is_array(item) and len(item.shape) > 0
-
-
-def _fill(feature: Any, name: str, value: Any) -> None:
-    if isinstance(value, np.ndarray) and not is_array(value):
-        value = value.ravel().tolist()
-    values = value if isinstance(value, list) else [value]
-    if all(isinstance(item, str | bytes | bytearray) for item in values):
-        if values:  # an empty list has no kind
-            feature.bytes_list.value.extend(
-                [item.encode() if isinstance(item, str) else bytes(item) for item in values]
-            )
-        return
-    numbers = _numbers(name, value)
-    if numbers.dtype.kind == "f":  # on the wire, a list of floats is one string of their bytes
-        packed = type(feature.bytes_list)(value=[numbers.astype("<f4", copy=False).tobytes()])
-        feature.float_list.MergeFromString(packed.SerializeToString())
-    else:
-        feature.int64_list.SetInParent()
-        feature.int64_list.value.extend(numbers.tolist())
-
-
-def _numbers(name: str, value: Any) -> Any:
-    """The value as flat int64 or float32."""
-    try:
-        given = (as_numpy(value) if is_array(value) else np.asarray(value)).ravel()
-    except ValueError:  # lists of unequal lengths
-        given = np.array([None])
-    if given.dtype.kind not in "biuf":
-        cause = f"field {name!r} holds {value!r:.40}, which is not numbers, text or bytes"
-        raise DataError(cause, remedy="Convert the field with map, or select the others.")
-    if given.dtype in (np.float32, np.int64):
-        return given
-    is_float = given.dtype.kind == "f"
-    with np.errstate(over="ignore"):
-        stored = given.astype(np.float32 if is_float else np.int64)
-    if (lost := np.isinf(stored) & np.isfinite(given) if is_float else stored != given).any():
-        raise DataError(f"field {name!r} holds {given[lost][0]}, which {stored.dtype} cannot hold")
-    return stored
