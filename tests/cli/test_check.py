@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import shutil
 import struct
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from guarantees.damage import damaged
 from PIL import Image
 from sharding import serving, write_tar
 from support import encoded, noise, write_images
@@ -105,6 +107,18 @@ def test_an_image_folder(check, tmp_path, workers):
     data = bl.read_images(root)
     good = np.delete(np.arange(len(data)), [bad["index"] for bad in check.report["bad_rows"]])
     assert all(row["image"].size for row in data[good])
+
+
+def test_a_damaged_jpeg_is_bad_just_if_training_would_fail_on_it(check, tmp_path):
+    dice = random.Random(0)
+    for number in range(150):
+        whole = jpeg(number, subsampling=number % 3, progressive=number % 2)
+        (tmp_path / f"{number:03}.jpg").write_bytes(damaged(dice, whole))
+    with bl.Loader(bl.read_images(tmp_path), 1, max_errors=150) as loader:
+        list(loader)
+        failed = [os.path.basename(error.file) for error in loader.report().errors]
+    assert 20 < len(failed) < 130
+    assert check(tmp_path)["bad_rows"] == failed
 
 
 def test_a_folder_in_which_every_image_is_bad(check, tmp_path):

@@ -88,13 +88,18 @@ class Examined(Derived):
     def _sampled_shares(self) -> dict[Any, float]:
         """How much of each kind of bytes is images. Where most are, one that is not is bad."""
         totals, images = Counter[Any](), Counter[Any]()
-        for row in self._sampled_rows():
-            with suppress(Exception):  # a bad row is reported when its turn comes
-                table = self.parent.read(one := np.array([row]), Draws(0, one))
-                for _, _, kind, data in self._byte_strings(_split(table)[1]):
-                    totals[kind] += 1
-                    images[kind] += notes.image_format(data) is not None
+        for values in self._readable(np.array(self._sampled_rows(), np.int64)):
+            for _, _, kind, data in self._byte_strings(values):
+                totals[kind] += 1
+                images[kind] += notes.image_format(data) is not None
         return {kind: images[kind] / total for kind, total in totals.items()}
+
+    def _readable(self, rows: Rows) -> list[dict[Key, list[Any]]]:
+        """The values of these rows, bad ones aside: they are reported when their turn comes."""
+        with suppress(Exception):
+            return [_split(self.parent.read(rows, Draws(0, rows)))[1]] if len(rows) else []
+        halves = np.array_split(rows, 2) if len(rows) > 1 else []
+        return [values for half in halves for values in self._readable(half)]
 
     def _sampled_rows(self) -> list[int]:
         if self.is_foreign:  # a user's object should not open its handles in this process
@@ -152,7 +157,8 @@ def _decode(found: list[_Found]) -> None:
             load(pictures)
             for picture in pictures:
                 workspace.checkpoint()
-                picture.pixels()
+                # Only entropy decoding can meet damage, and at any scale it reads every bit.
+                picture.pixels(8 if picture.facts.is_for_libjpeg else 1)
         except DataError as error:
             if error.file is None:
                 error.cause = f"field {field!r}: {error.cause}"
