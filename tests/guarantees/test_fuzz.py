@@ -245,6 +245,7 @@ INDEXES = {  # how to write some data, and how to read it with such an index
     "tar-1": (shelf.tar, lambda folder: bl.read_webdataset(folder / "0.tar")),
     "tfrecord-features-1": (shelf.tfrecord, lambda folder: bl.read_tfrecord(folder / "0.tfrecord")),
     "lines-1": (shelf.lines, lambda folder: bl.read_lines(folder / "0.jsonl")),
+    "csv-1": (lambda folder, *_: (folder / "a.csv").write_text("a\n1\n"), bl.read_csv),
     "listing-1": (shelf.images, bl.read_images),
     "lmdb-keys-1": (shelf.lmdb, bl.read_lmdb),
     "filter-1": (shelf.arrays, odd_ids),
@@ -256,7 +257,7 @@ def test_a_damaged_index_changes_no_row(format, tmp_path, cache_folder, dice, mo
     monkeypatch.setattr("batchline.storage.listing._REMEMBERED_FROM", 1)
     write, read = INDEXES[format]
     write(tmp_path, [0, 1, 2], False)
-    shutil.rmtree(cache_folder)
+    shutil.rmtree(cache_folder, ignore_errors=True)
     expected = checksum(list(read(tmp_path)))
     [index] = cache_folder.glob(f"{format}/*.npz")
     whole = index.read_bytes()
@@ -295,7 +296,7 @@ def test_a_damaged_unpacked_shard_of_records_changes_no_row(tmp_path, cache_fold
 
 
 def test_any_unpacked_row_group(tmp_path, cache_folder, dice, monkeypatch):
-    monkeypatch.setattr("batchline.sources.parquet.reader.Reader._is_scattered", lambda *_: True)
+    monkeypatch.setattr("batchline.sources.row_groups.reader.Reader._is_scattered", lambda *_: True)
     columns = {
         "numbers": [[1, None], None, [2, 3]],
         "words": [[["é", None], []], [None], None],

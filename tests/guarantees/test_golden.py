@@ -70,7 +70,7 @@ def test_a_state_depends_on_neither_the_hash_seed_nor_the_names_of_our_classes(t
 def test_indexes_hold_what_their_versions_always_have(tmp_path, cache_folder):
     golden.sources(tmp_path)
     found = golden.indexes(cache_folder)
-    assert len(found) == 5
+    assert len(found) == 6
     assert found == {format: PINNED[f"index {format}"] for format in found}
 
 

@@ -60,18 +60,24 @@ def test_a_state_of_any_depth_is_refused_in_few_words():
             loader.load_state_dict(state)
 
 
-@pytest.mark.parametrize(("variable", "low"), [("UNPACKED", "100K"), ("RATIO", "20")])
-def test_the_limits_on_unpacking_can_be_moved(variable, low, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("variable", "low", "read"),
+    [
+        ("UNPACKED", "100K", bl.read_parquet),
+        ("RATIO", "20", bl.read_parquet),
+        ("RATIO", "20", bl.read_csv),
+    ],
+)
+def test_the_limits_on_unpacking_can_be_moved(variable, low, read, tmp_path, monkeypatch):
     monkeypatch.setattr("batchline.storage.limits._ANY_RATIO_BYTES", 0)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"a\n" + b"0\n" * 60_000))
     pq.write_table(pa.table({"a": np.zeros(60_000)}), tmp_path / "a.parquet")
     monkeypatch.setenv("BATCHLINE_RATIO_LIMIT", "2K")
-    for read in bl.read_csv, bl.read_parquet:
-        assert len(read(tmp_path)) == 60_000
-    monkeypatch.setenv(name := f"BATCHLINE_{variable}_LIMIT", low)
-    for read in bl.read_csv, bl.read_parquet:
+    with monkeypatch.context() as lowered:
+        lowered.setenv(name := f"BATCHLINE_{variable}_LIMIT", low)
         with pytest.raises(bl.DataError, match=name):
             read(tmp_path)
+    assert len(read(tmp_path)) == 60_000
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "RGB"])

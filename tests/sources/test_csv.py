@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import pickle
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ def read(folder, content, name="a.csv", **options):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         gzip.compress(CLEAN.encode(), mtime=0),
+        gzip.compress(CLEAN.encode("utf-16"), mtime=0),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.rstrip(),
@@ -40,7 +42,7 @@ def read(folder, content, name="a.csv", **options):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("label,", " label ,").replace(",1,", ", 1 ,"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_files_as_people_save_them_give_the_clean_rows(tmp_path, content):
     assert checksum(read(tmp_path, content).gather(slice(None))) == checksum(BATCH)
@@ -170,3 +172,86 @@ def test_a_file_that_is_no_table_names_the_cause(tmp_path, content, message):
     with pytest.raises(bl.DataError, match=message) as error:
         read(tmp_path, content)
     assert error.value.file.endswith("a.csv")
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Blocks of a few rows, none of which is held."""
+    monkeypatch.setattr("batchline.sources.csv.blocks.BLOCK_BYTES", 24)
+    monkeypatch.setattr("batchline.sources.csv.source._HELD_BYTES", -1)
+
+
+@given(st.lists(st.tuples(*[st.text('a ,"\n\ré\ufeff', max_size=9)] * 2), max_size=20))
+def test_blocks_end_where_the_csv_module_ends_a_row(tmp_path, small_blocks, cells):
+    def written(cell):  # with stray quotes wherever they are plain text
+        is_plain = not cell.startswith('"') and not set(cell) & set(",\r\n")
+        return cell if is_plain else '"' + cell.replace('"', '""') + '"'
+
+    content = "a,k,b\n" + "".join(f"{written(a)},x,{written(b)}\r\n" for a, b in cells)
+    expected = list(csv.DictReader(io.StringIO(content, newline="")))
+    assert list(read(tmp_path, content)) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "dtype"),
+    [
+        ([""] * 30 + ["1"], np.int64),
+        (["1"] * 30 + ["0.5"], np.float64),
+        ([str(2**63)] + ["1"] * 30 + ["0.5"], np.float64),
+        (["1"] * 30 + [str(2**63)], str),
+        (["1"] * 30 + ["01"], str),
+    ],
+)
+def test_a_late_block_decides_the_type_too(tmp_path, small_blocks, cells, dtype):
+    data = read(tmp_path, "k,v\n" + "".join(f"x,{cell}\n" for cell in cells))
+    assert [row["v"] for row in data] == [dtype(cell) if cell else None for cell in cells]
+    assert type(data[-1]["v"]) is dtype
+
+
+def test_rows_keep_their_numbers_across_blocks(tmp_path, small_blocks):
+    lines = ["k,v", *["x,1"] * 30, "x", *["x,1"] * 30, "x,true"]
+    with pytest.warns(UserWarning, match="row 60 holds 'true'"):
+        data = read(tmp_path, "\n".join(lines))
+    with pytest.raises(bl.DataError, match="row 30: 'x' has 1 fields"):
+        data[30]
+    assert data[61] == {"k": "x", "v": "true"}
+    with pytest.raises(bl.DataError, match="row 62: a quote is opened"):
+        read(tmp_path, "\n".join([*lines, 'x,"1', *lines]))
+
+
+@pytest.fixture
+def large(tmp_path):
+    lines = "".join(f"{n},{str(n) * 300}x\n" for n in range(10_000))
+    (path := tmp_path / "large.csv").write_text("id,text\n" + lines)
+    return path
+
+
+def require_an_epoch(data, shuffle):
+    ids = []
+    for batch in bl.Loader(data, 500, shuffle=shuffle, workers=0):
+        assert batch["text"] == [f"{str(n) * 300}x" for n in batch["id"]]
+        ids += batch["id"].tolist()
+    assert sorted(ids) == list(range(10_000))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_large_file_is_not_held_and_is_scanned_once(large, cache_folder, monkeypatch, shuffle):
+    bl.read_csv(large)
+    monkeypatch.setattr("batchline.sources.csv.survey.Blocks.scan", None)
+    data = bl.read_csv(large)
+    require_an_epoch(data, shuffle)
+    assert len(pickle.dumps(data)) < 10_000
+    assert any(cache_folder.glob("unpacked-1/*")) == shuffle
+
+
+def test_a_large_file_is_shuffled_without_a_cache_folder(large, monkeypatch):
+    monkeypatch.setenv("BATCHLINE_CACHE", str(large))
+    monkeypatch.setattr("batchline.sources.csv.source._WINDOW_BYTES", 1 << 20)
+    require_an_epoch(bl.read_csv(large), shuffle=True)
+
+
+def test_a_large_file_that_is_edited_while_open_is_refused(large):
+    data = bl.read_csv(large)
+    large.write_text("id,text\n")
+    with pytest.raises(bl.DataError, match="has changed"):
+        data[0]

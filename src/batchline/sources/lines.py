@@ -153,8 +153,7 @@ class Lines(Format):
     name = "lines-1"
 
     def unpacker(self, head: bytes) -> compression.Unpack | None:
-        is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return compression.unpack_utf16 if is_utf16 else super().unpacker(head)
+        return compression.text_unpacker(head)
 
     def scan(self, file: IO[bytes], size: int) -> Index:
         starts, sizes, blanks = ([np.empty(0, np.int64)] for _ in range(3))

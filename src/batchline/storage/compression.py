@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ Unpack = Callable[[IO[bytes]], Iterator[bytes]]  # raises EOFError where the fil
 SUFFIXES = ("", ".gz", ".bz2", ".xz", ".zst")
 
 _PIECE = 1 << 20
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def with_suffixes(*extensions: str) -> list[str]:
@@ -25,6 +27,20 @@ def with_suffixes(*extensions: str) -> list[str]:
 def unpacker(head: bytes) -> Unpack | None:
     """How to unpack a file that starts with these bytes, if it is compressed."""
     return next((unpack for magic, unpack in _MAGIC.items() if re.match(magic, head)), None)
+
+
+def text_unpacker(head: bytes) -> Unpack | None:
+    """The same for text, which also turns UTF-16 with a byte-order mark into UTF-8."""
+    if not (unpack := unpacker(head)) and not head.startswith(_UTF16_MARKS):
+        return None
+
+    def as_utf8(file: IO[bytes]) -> Iterator[bytes]:
+        pieces = unpack(file) if unpack else _pieces(file.read)
+        pieces = itertools.chain([first := next(pieces, b"")], pieces)
+        is_utf16 = first.startswith(_UTF16_MARKS)
+        return map(str.encode, codecs.iterdecode(pieces, "utf-16")) if is_utf16 else pieces
+
+    return as_utf8
 
 
 def guarded(unpack: Unpack, file: IO[bytes], path: str) -> Iterator[bytes]:
@@ -46,10 +62,6 @@ def unpack_zlib(file: IO[bytes]) -> Iterator[bytes]:
             raise EOFError
     if stream.unused_data or file.read(1):
         raise zlib.error("there is more after the end of the stream")
-
-
-def unpack_utf16(file: IO[bytes]) -> Iterator[bytes]:
-    return (text.encode() for text in codecs.iterdecode(_pieces(file.read), "utf-16"))
 
 
 def _stdlib(module: str) -> Unpack:

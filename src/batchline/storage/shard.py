@@ -7,7 +7,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from batchline.storage.unpacked import open_unpacked, unpacked_path
 # The last byte of a copy says whether it holds all that was once compressed.
 _WHOLE, _CUT = b"\0", b"\1"
 _HEAD_BYTES = 512
+_FETCH_AGAIN = "Copy or download the file again, or leave it out."
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Format(ABC):
     """A way to lay rows end to end in a file."""
 
     name: str  # with the version of what `scan` returns
+    options: tuple[Any, ...] = ()  # whatever else decides that
+    allows_cuts = True  # a compressed file that is cut short keeps the rows before the cut
 
     @abstractmethod
     def scan(self, file: IO[bytes], size: int) -> Index:
@@ -75,7 +78,7 @@ class Shard:
 
     @property
     def _key(self) -> str:
-        return digest(self.format.name, self.path, self.stamp)
+        return digest(self.format.name, self.path, self.stamp, *self.format.options)
 
     def read_into(self, pieces: list[tuple[int, memoryview]]) -> None:
         """Fill each buffer from the place that comes with it."""
@@ -87,9 +90,6 @@ class Shard:
         if not self.copy_size:
             access.require_unchanged(self.path, self.stamp)
 
-    def stored_index(self) -> Stored:
-        return remembered(self.format.name, self._key, self._scan)
-
     def _scan(self) -> Stored:
         access.settle(self.stamp.touched)
         is_copied = is_url(self.path)
@@ -99,11 +99,16 @@ class Shard:
         with self._open_copy() if is_copied else access.open_file(self.path) as file:
             size = file.seek(-is_copied, os.SEEK_END)
             is_cut = is_copied and file.read(1) == _CUT
+            if is_cut and not self.format.allows_cuts:
+                cause = "it cannot be decompressed, as it is cut short"
+                raise DataError(cause, self.path, remedy=_FETCH_AGAIN)
             file.seek(0)
             try:
                 index = self.format.scan(file, size)
             except DataError as error:
-                raise DataError(error.cause, self.path, remedy=error.remedy) from None
+                raise DataError(
+                    error.cause, self.path, error.row, error.byte, error.remedy
+                ) from None
             if is_cut:
                 _mark_cut(index, size)
             contents = digest(np.asarray(index.sizes, np.int64), _sampled(file, index))
@@ -156,8 +161,15 @@ class Shard:
         except (EOFError, DataError, UsageError, ImportError):
             raise
         except Exception as error:  # a checksum covers the whole stream, so no row can be trusted
-            remedy = "Copy or download the file again, or leave it out."
-            raise DataError(f"it cannot be unpacked: {error}", self.path, remedy=remedy) from error
+            cause = f"it cannot be unpacked: {error}"
+            raise DataError(cause, self.path, remedy=_FETCH_AGAIN) from error
+
+
+def indexed(path: str, format: Format) -> tuple[Shard, Stored]:
+    """A file and its index, which is made first if the cache folder lacks it."""
+    shard = Shard(path, access.stamp_of(path), format)
+    index = remembered(format.name, shard._key, shard._scan)
+    return replace(shard, copy_size=int(index["about"][1])), index
 
 
 def _mark_cut(index: Index, size: int) -> None:

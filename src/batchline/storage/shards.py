@@ -11,7 +11,6 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -23,11 +22,10 @@ from batchline.digest import digest
 from batchline.errors import DataError, Place
 from batchline.progress import progress
 from batchline.rng import Rows
-from batchline.storage.access import stamp_of
 from batchline.storage.cache_folder import Stored
 from batchline.storage.limits import require_usual_record
 from batchline.storage.remote import is_url
-from batchline.storage.shard import Format, Shard
+from batchline.storage.shard import Format, Shard, indexed
 
 _KERNEL_FROM = 4  # pieces; a look at one row should not wait for numba
 _FETCHING_THREADS = 8
@@ -35,17 +33,12 @@ _FETCHING_THREADS = 8
 
 def open_shards(paths: Sequence[str], format: Format) -> tuple[Shards, list[Stored]]:
     """Index the files, or load their indexes. These come along, for the format's extras."""
-
-    def indexed(path: str) -> tuple[Shard, Stored]:
-        shard = Shard(path, stamp_of(path), format)
-        index = shard.stored_index()
-        return replace(shard, copy_size=int(index["about"][1])), index
-
     shards, indexes = [], []
     pool = ThreadPoolExecutor(_FETCHING_THREADS)
     try:
         with progress("Indexing", len(paths)) as advance:
-            for shard, index in (pool.map if any(map(is_url, paths)) else map)(indexed, paths):
+            each: Any = pool.map if any(map(is_url, paths)) else map
+            for shard, index in each(indexed, paths, itertools.repeat(format)):
                 shards.append(shard)
                 indexes.append(index)
                 advance(1)

@@ -15,7 +15,7 @@ from batchline.storage.patterns import Patterns, matching
 def read_csv(
     patterns: Patterns, columns: Sequence[str] | None = None, delimiter: str | None = None
 ) -> Dataset:
-    """A field for each column of UTF-8 files whose first line names them. They are held in memory.
+    """A field for each column of UTF-8 files whose first line names them.
 
     A column is int64, float64 or bool if every value in it is one, and an empty cell is then None.
     Any other column is text as written, so ids such as 007 keep their zeros.

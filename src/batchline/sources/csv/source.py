@@ -1,59 +1,60 @@
-"""The node behind `read_csv`, and which columns are numbers."""
+"""The node behind `read_csv`."""
 
 from __future__ import annotations
 
-import warnings
+import functools
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from batchline.digest import digest
-from batchline.errors import DataError, Place
+from batchline.errors import DataError, Place, UsageError
+from batchline.nodes import Node
 from batchline.progress import tracked
 from batchline.rng import Draws, Rows
 from batchline.sources.arrays import InMemory
 from batchline.sources.arrow import as_column
-from batchline.sources.csv.cells import cells
+from batchline.sources.csv.blocks import BLOCK_BYTES
+from batchline.sources.csv.kinds import Evidence, converted
+from batchline.sources.csv.survey import Blocks, Survey
 from batchline.sources.headers import common_columns
-from batchline.storage.access import open_file
+from batchline.sources.row_groups.groups import Groups
+from batchline.sources.row_groups.reader import Reader
+from batchline.storage.shard import Shard, indexed
 from batchline.table import Table
 
 _MEND = "Look for a delimiter or a line break inside a value, or pass max_errors= to skip the row."
-_MISSING = r"^(|NA|N/A|n/a|#N/A|NULL|null|None)$"
-# What a number would not give back is text: a leading zero, or a plus before a whole number.
-_WHOLE = r"-?(0|[1-9]\d*)"
-_REAL = rf"{_WHOLE}|[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)e[-+]?\d+|[-+]?((0|[1-9]\d*)\.\d*|\.\d+)"
-_TYPES = (
-    (_WHOLE, pa.int64()),
-    (rf"{_REAL}|[-+]?(inf|infinity|nan)", pa.float64()),
-    ("true|false", pa.bool_()),
-)
+_HELD_BYTES = 2 * BLOCK_BYTES  # a Reader may hold as many anyway
+_WINDOW_BYTES = 256 << 20
 
 
-class Csv(InMemory):
-    """The good rows are in memory. A bad one has a number too, and raises when it is read."""
+class Csv(Node):
+    """The good rows of each block are a row group. A bad row has a number too, and raises."""
+
+    fields: tuple[str, ...]
 
     def __init__(
         self, paths: Sequence[str], chosen: list[str] | None, delimiter: str | None
     ) -> None:
-        tables, digests, starts = {}, [], [0]
-        self._damage: dict[int, str] = {}
-        for path in tracked(paths, "Reading tables"):
-            with open_file(path) as file:
-                digests.append(digest(data := file.read()))
-            tables[path], damage = cells(data, path, delimiter, chosen)
-            self._damage.update({starts[-1] + row: cause for row, cause in damage.items()})
-            starts.append(starts[-1] + len(tables[path]) + len(damage))
-        names = common_columns({path: t.column_names for path, t in tables.items()}, chosen)
-        whole = pa.concat_tables(table.select(names) for table in tables.values())
-        super().__init__({name: as_column(_typed(name, whole[name])) for name in names})
-        self._paths = paths
-        self._starts = np.array(starts)
+        files = [File.at(path, delimiter, chosen) for path in tracked(paths, "Indexing")]
+        surveys = [file.survey for file in files]
+        headers = {file.path: list(filter(None, file.survey.names)) for file in files}
+        self.fields = tuple(common_columns(headers, chosen))
+        schema = pa.schema([(name, _type_of(name, surveys)) for name in self.fields])
+        sizes = [list(zip(file.survey.rows, file.blocks[1], strict=True)) for file in files]
+        self._groups = Groups(files, sizes, schema)
+        self._reader = Reader(self._groups, _WINDOW_BYTES)
+        self._held = self._whole() if self._groups.stored.sum() <= _HELD_BYTES else None
+        self._starts = np.cumsum([0, *map(len, surveys)])
+        self._damage = {
+            first + row: cause
+            for first, survey in zip(self._starts.tolist(), surveys, strict=False)
+            for row, cause in survey.damage
+        }
         self._bad_rows = np.array(list(self._damage), np.int64)
-        self._contents = digest(digests, delimiter)
+        self._contents = digest([survey.contents for survey in surveys], delimiter)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -63,11 +64,17 @@ class Csv(InMemory):
             for row in self._damage.keys() & rows.tolist():
                 raise DataError(self._damage[row], *self.locate(row), remedy=_MEND)
             rows = rows - self._bad_rows.searchsorted(rows)
-        return super().read(rows, draws)
+        if self._held is None:
+            try:
+                columns = map(as_column, self._reader.read(rows))
+                return Table.of(dict(zip(self.fields, columns, strict=True)))
+            except UsageError:  # the cache folder cannot take the rows
+                self._held = self._whole()
+        return self._held.read(rows, draws)
 
     def locate(self, row: int) -> Place:
         file = int(self._starts.searchsorted(row, "right")) - 1
-        return Place(self._paths[file], row - int(self._starts[file]))
+        return Place(self._groups.files[file].path, row - int(self._starts[file]))
 
     def identity(self) -> str:
         return self._contents
@@ -75,41 +82,37 @@ class Csv(InMemory):
     def fingerprint(self) -> str:
         return digest(self._contents, self.fields)
 
-
-def _typed(name: str, column: pa.ChunkedArray) -> pa.Array:
-    """Numbers or bools if all the cells that are filled hold them, or else the text."""
-    text = column.combine_chunks()
-    head = _filled(text[:100])  # most text gives itself away at once
-    if _share(head, "|".join(pattern for pattern, _ in _TYPES)) < 0.5:
-        return text
-    values = _filled(text)
-    if values.null_count < len(values):
-        for pattern, kind in _TYPES:
-            if _share(values, pattern) == 1:
-                with suppress(pa.ArrowInvalid):  # ids too long for int64
-                    return values.cast(kind)
-                return text
-        is_odd = pc.invert(_matches(values, rf"{_TYPES[1][0]}|[-+]?\d+"))
-        if (row := pc.index(is_odd, True).as_py()) >= 0:
-            warnings.warn(
-                f"Column {name!r} is read as text, because row {row} holds "
-                f"{text[row].as_py()!r:.40}. If it should be numbers, mend or empty such cells.",
-                stacklevel=1,
-            )
-    return text
+    def _whole(self) -> InMemory:
+        tables = map(self._groups.table, range(len(self._groups)))
+        batches = [batch for table in tables for batch in table.to_batches()]
+        whole = pa.Table.from_batches(batches, self._groups.schema)
+        return InMemory({name: as_column(whole[name].combine_chunks()) for name in self.fields})
 
 
-def _filled(text: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(text)
-    is_missing = pc.match_substring_regex(trimmed, _MISSING)
-    return pc.if_else(is_missing, pa.nulls(len(text), text.type), trimmed)
+@dataclass(frozen=True)
+class File:
+    """A file with its index. `blocks` are their starts, and their sizes."""
+
+    shard: Shard
+    blocks: list[list[int]] = field(compare=False)
+    survey: Survey = field(compare=False)
+
+    @classmethod
+    def at(cls, path: str, delimiter: str | None, chosen: list[str] | None) -> File:
+        shard, index = indexed(path, Blocks(path, delimiter, chosen))
+        return cls(shard, index["pieces"].tolist(), Survey.loaded(index))
+
+    @property
+    def path(self) -> str:
+        return self.shard.path
+
+    def read(self, group: int, schema: pa.Schema) -> pa.Table:
+        starts, sizes = self.blocks
+        self.shard.read_into([(starts[group], block := memoryview(bytearray(sizes[group])))])
+        table = self.survey.dialect.cells(block.tobytes())[0][group == 0 :]  # less the header
+        text = dict(zip(self.survey.names, table.columns, strict=True))
+        return pa.table([converted(text[c.name], c.type) for c in schema], schema=schema)
 
 
-def _matches(values: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(values, f"(?i)^({pattern})$")
-
-
-def _share(values: pa.Array, pattern: str) -> float:
-    """The share of the values that match, nulls aside. It is 1 if there are none."""
-    matches = _matches(values, pattern)
-    return 1 - matches.false_count / max(len(matches) - matches.null_count, 1)
+def _type_of(name: str, surveys: list[Survey]) -> pa.DataType:
+    return functools.reduce(Evidence.then, [s.evidence[name] for s in surveys]).verdict(name)

@@ -12,16 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batchline.digest import digest
-from batchline.errors import DataError
+from batchline.sources.row_groups.groups import Damaged
 from batchline.storage.access import Stamp, open_file, require_unchanged, stamp_of
 from batchline.storage.limits import UNPACKED, require_shallow, require_usual_ratio
 
 _TAIL_BYTES = 1 << 16
 _VALUE_BYTES = 4  # of Parquet's narrowest numbers
-
-
-class Damaged(DataError):
-    """Bytes that will be as wrong at the next try."""
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import pyarrow as pa
 from batchline.columns import Column, Objects
 from batchline.errors import DataError
 from batchline.sources.arrow import apart, nulls
-from batchline.sources.parquet.groups import Groups
-from batchline.sources.parquet.records import Pieces
+from batchline.sources.row_groups.groups import Groups
+from batchline.sources.row_groups.records import Pieces
 from batchline.vision.images import Images
 from batchline.vision.pictures import EXTENSIONS, Decoding, Encoded, load
 

@@ -17,8 +17,8 @@ from batchline.sources.arrow import as_column
 from batchline.sources.headers import common_columns
 from batchline.sources.parquet import images
 from batchline.sources.parquet.files import File
-from batchline.sources.parquet.groups import Groups
-from batchline.sources.parquet.reader import Reader
+from batchline.sources.row_groups.groups import Groups
+from batchline.sources.row_groups.reader import Reader
 from batchline.storage.files import stamp
 from batchline.table import Table
 
@@ -38,6 +38,7 @@ class Parquet(Node):
         self.fields = tuple(common_columns({p: s.names for p, s in schemas.items()}, columns))
         if not self.fields:
             raise UsageError(f"{printable(paths[0])} has no columns.")
+        self._files = files
         self._groups = Groups(files, sizes, _common_schema(schemas, self.fields))
         self._reader = Reader(self._groups, window)
         self._images = images.image_columns(schemas[paths[0]], self._groups)
@@ -67,10 +68,10 @@ class Parquet(Node):
         stamps = [
             digest([stamp(path) for path in paths if os.path.isfile(path)])
             for name in sorted(self._images)
-            for file in self._groups.files
+            for file in self._files
             for paths in file.paths_in(name)
         ]
-        return digest(self._identity, self._groups.files, self.fields, *stamps)
+        return digest(self._identity, self._files, self.fields, *stamps)
 
 
 def _common_schema(schemas: dict[str, pa.Schema], names: Sequence[str]) -> pa.Schema:

@@ -66,7 +66,7 @@ class Unpacker:
 
     def __call__(self, records: Pieces) -> list[pa.Array]:
         """An array for each column. A damaged record raises ValueError."""
-        from batchline.sources.parquet.kernel import split
+        from batchline.sources.row_groups.kernel import split
 
         (data, bounds), streams = records, len(self._is_lengths)
         out = workspace.empty((int(bounds[-1] - bounds[0]) + 16 * streams,), np.uint8)

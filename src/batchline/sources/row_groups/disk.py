@@ -12,16 +12,15 @@ import numpy as np
 
 from batchline.digest import digest
 from batchline.rng import Rows
-from batchline.sources.parquet.files import Damaged
-from batchline.sources.parquet.groups import Groups
-from batchline.sources.parquet.records import Pieces
+from batchline.sources.row_groups.groups import Damaged, Groups
+from batchline.sources.row_groups.records import Pieces
 from batchline.storage.spans import read_spans
 from batchline.storage.unpacked import open_unpacked
 
 _FORMAT = "parquet-1"
 _MOST_GROUPS = 32  # in a pack, since they may decode to far more than their footer says
 _THRASHING = (
-    "These Parquet files do not fit the cache folder, so shuffling them decodes row groups again "
+    "These files do not fit the cache folder, so shuffling them decodes row groups again "
     "and again. Raise BATCHLINE_CACHE_LIMIT, or pass shuffle=bl.order.Blocks(size)."
 )
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from batchline.errors import UsageError
 from batchline.rng import Rows
-from batchline.sources.parquet.disk import Disk
-from batchline.sources.parquet.groups import Groups
-from batchline.sources.parquet.records import Pieces, Unpacker
+from batchline.sources.row_groups.disk import Disk
+from batchline.sources.row_groups.groups import Groups
+from batchline.sources.row_groups.records import Pieces, Unpacker
 
 _FEWEST_ROWS, _MOST_ROWS = 64, 500  # to judge an order by; NumPy keeps the GIL up to 500
 _ALWAYS_HELD = 2  # row groups: at a boundary, workers are in both

@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from batchline import workspace
+from batchline.errors import DataError
 from batchline.rng import Rows
-from batchline.sources.parquet.files import Damaged, File
-from batchline.sources.parquet.records import Pieces, packed
+from batchline.sources.row_groups.records import Pieces, packed
+
+
+class Damaged(DataError):
+    """Bytes that will be as wrong at the next try."""
+
+
+class File(Protocol):
+    """A file of row groups. Its digest changes whenever they do."""
+
+    @property
+    def path(self) -> str: ...
+
+    def read(self, group: int, schema: pa.Schema) -> pa.Table: ...
 
 
 class Groups:
@@ -18,7 +32,7 @@ class Groups:
 
     Attributes:
         file_of: The file of each, and `number_of` its number there.
-        rows: The rows in each, and `stored` its bytes as its footer counts them.
+        rows: The rows in each, and `stored` its bytes as its file counts them.
         starts: The first row of each, and then the number of rows.
     """
 
@@ -35,7 +49,7 @@ class Groups:
         self.starts = np.concatenate([[0], rows.cumsum()])
         self.files = files
         self.schema = schema
-        # A footer counts a repeated value once, so decoding some groups tells more about all.
+        # Parquet counts a repeated value once, so decoding some groups tells more about all.
         self.rows, self._decoded_rows, self._decoded_bytes = rows, 0, 0
         self._damage: dict[int, str] = {}
 
@@ -62,13 +76,15 @@ class Groups:
         if group in self._damage:
             raise Damaged(self._damage[group], self.file(group).path)
 
+    def table(self, group: int) -> pa.Table:
+        return self.file(group).read(int(self.number_of[group]), self.schema)
+
     def decode(self, group: int) -> Pieces:
         """A record for each row."""
         self.refuse_if_damaged(group)
-        file = self.file(group)
         try:
             with workspace.stage("decode"):
-                records = packed(file.read(int(self.number_of[group]), self.schema))
+                records = packed(self.table(group))
         except Damaged as error:
             self._damage[group] = error.cause
             raise
