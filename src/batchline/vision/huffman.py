@@ -225,6 +225,6 @@ def _next_segment(scan: Any) -> bool:
         size += found - scan.file
         if pointer(found, np.uint8)[1]:
             scan.file, scan.length = found, 8 * size
-            return True
+            return bool(pointer(found, np.uint8)[1] != 255)  # else the marker is still to come
         scan.file, size = found + 2, size + 1
     return False
