@@ -359,3 +359,14 @@ def test_a_change_to_a_file_that_a_field_names_is_noticed(tmp_path):
         options = {"pad": None, "max_errors": 1}
         assert epoch(data.cache(tmp_path), **options) == epoch(data, **options)
         shutil.copy(root / "0.png", root / "1.png")
+
+
+def test_rows_with_sets_are_found_again_by_other_processes(tmp_path):
+    code = """
+    import sys, batchline as bl
+    data = bl.from_arrays(x=[1]).map(lambda row: {"tags": set("abcdefgh")}).cache(sys.argv[1])
+    assert data[0]["tags"] == set("abcdefgh")
+    """
+    for seed in "12":
+        run_python(code, tmp_path, env={**os.environ, "PYTHONHASHSEED": seed})
+    assert len(os.listdir(tmp_path)) == 1

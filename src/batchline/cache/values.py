@@ -16,6 +16,7 @@ import numpy as np
 
 from batchline.collation import as_numpy, is_array
 from batchline.columns import Array
+from batchline.digest import digest
 
 ALIGNMENT = 16
 
@@ -83,8 +84,10 @@ class Writer:
             return self._each(value)
         if kind is dict:
             return {"dict": [self._each(value), self._each(value.values())]}
-        if kind in _COLLECTIONS.values():
-            return {kind.__name__: self._each(value)}
+        if kind is tuple:
+            return {"tuple": self._each(value)}
+        if kind in (set, frozenset):  # their order differs between processes, and would change keys
+            return {kind.__name__: self._each(sorted(value, key=digest))}
         if kind in _BYTES.values():
             return {kind.__name__: [self.blob(bytes(value)), len(value)]}
         if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
