@@ -93,3 +93,11 @@ def test_a_batch_without_images_is_refused():
 def test_a_frameworks_batch_is_drawn_alike(to):
     data = bl.from_arrays(image=PIXELS).map(vision.Normalize(*IMAGENET))
     assert np.array_equal(bl.show(bl.Loader(data, 3, to=to).peek()), SIDE_BY_SIDE)
+
+
+def test_captions_outside_ascii_can_be_read():
+    def drawn(label):
+        return bl.show({"image": PIXELS[:1], "label": [label]}).tobytes()
+
+    assert drawn("café") == drawn("cafe")
+    assert drawn("猫") != drawn("犬")

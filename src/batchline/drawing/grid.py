@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import colorsys
 import math
+import re
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -37,11 +39,17 @@ def drawn(tiles: Sequence[Tile]) -> Image:
     for index, (tile, picture) in enumerate(zip(tiles, pictures, strict=True)):
         row, column = divmod(index, columns)
         caption = Image.new("RGB", (max(width - 6, 1), below), "white")
-        ImageDraw.Draw(caption).text((2, 1), printable(tile.caption[:100]), "black", font)
+        ImageDraw.Draw(caption).text((2, 1), _legible(tile.caption[:100]), "black", font)
         left, top = column * width, row * (height + below)
         grid.paste(picture, (left, top + (height - picture.height) * bool(below)))
         grid.paste(caption, (left, top + height))
     return grid
+
+
+def _legible(text: str) -> str:
+    """Pillow's own font has only ASCII. Accents are dropped, and other letters are escaped."""
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+    return printable(plain.encode("ascii", "backslashreplace").decode())
 
 
 def _picture(tile: Tile) -> Image:
@@ -61,7 +69,5 @@ def _picture(tile: Tile) -> Image:
         colour = tuple(map(int, _COLOURS[zlib.crc32(ascii(name).encode()) % len(_COLOURS)]))
         left, top, right, bottom = (corners * scale).clip(-9, _MOST_SIDE + 9).tolist()
         draw.rectangle((left, top, right, bottom), outline=colour, width=2)
-        draw.text(
-            (left + 3, top + 2), printable(name), "white", font, stroke_width=1, stroke_fill=0
-        )
+        draw.text((left + 3, top + 2), _legible(name), "white", font, stroke_width=1, stroke_fill=0)
     return picture
