@@ -31,7 +31,7 @@ class Page(HTMLParser):
 def test_repr_names_classes_fields_and_ops(tmp_path):
     data = bl.read_images(write_images(tmp_path / "pets", ["cat/a.png", "dog/a.png"]))
     assert repr(data.map(vision.Resize(8), vision.RandomFlip())[:1]) == (
-        "<Dataset of 1 rows, 2 classes, fields 'image', 'path', 'label', after Resize > RandomFlip>"
+        "<Dataset of 1 row, 2 classes, fields 'image', 'path', 'label', after Resize > RandomFlip>"
     )
 
 

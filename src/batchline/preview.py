@@ -30,10 +30,16 @@ def ops_of(node: Node) -> Iterator[Op]:
         yield node.op
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 row" and "2,000 classes"."""
+    ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}{ending}"
+
+
 def summary(node: Node) -> str:
     """What is known without reading a row."""
-    parts = [f"Dataset of {len(node):,} rows"]
-    parts += [f"{len(node.classes):,} classes"] if node.classes else []
+    parts = [f"Dataset of {counted(len(node), 'row')}"]
+    parts += [counted(len(node.classes), "class")] if node.classes else []
     parts += [] if node.fields is None else [f"fields {checks.listed(node.fields)}"]
     steps = " > ".join(op.name for op in ops_of(node))
     return printable(", ".join(parts) + (steps and f", after {steps}"))

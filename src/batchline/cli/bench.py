@@ -81,7 +81,7 @@ def _loader(source: Source, options: argparse.Namespace) -> bl.Loader:
                 vision.Normalize(IMAGENET_MEAN, IMAGENET_STD, field=field),
             )
     size = _BATCH_SIZE if options.batch_size is None else options.batch_size
-    collate = None if source.format in ("script", formats.IMAGES) or _stacks(data) else list
+    collate = None if source.format in (formats.SCRIPT, formats.IMAGES) or _stacks(data) else list
     return bl.Loader(data, size, shuffle=True, workers=options.workers, collate=collate)
 
 
@@ -119,9 +119,8 @@ def _measured(loader: bl.Loader, seconds: float) -> dict[str, Any]:
 
 def _print(facts: dict[str, Any]) -> None:
     output.paragraph(facts["dataset"], "bold")
-    output.say(
-        f"Batches of {facts['batch_size']}, on {facts['workers']} workers ({facts['executor']})"
-    )
+    workers = preview.counted(facts["workers"], "worker")
+    output.say(f"Batches of {facts['batch_size']}, on {workers} ({facts['executor']})")
     output.say()
     runs = {"batchline": facts} | ({"torch": facts["torch"]} if "torch" in facts else {})
     lines = [

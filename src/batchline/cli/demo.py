@@ -12,8 +12,9 @@ import numpy as np
 
 import batchline as bl
 from batchline import vision
-from batchline.cli.inspect import save
-from batchline.errors import printable
+from batchline.cli import output
+from batchline.cli.timing import rate
+from batchline.preview import counted
 from batchline.progress import progress
 
 _BATCH_SIZE, _SIDE, _SECONDS = 32, 128, 3.0
@@ -38,24 +39,22 @@ def run(options: argparse.Namespace) -> None:
 
 def _demonstrate(folder: Path, out: str) -> None:
     data = bl.read_images(folder, classes=False).select("image")
-    print(f"{len(data):,} images in {printable(str(folder))}")
+    output.say(f"{counted(len(data), 'image')} in {folder}")
     crop = vision.RandomResizedCrop(_SIDE, scale=(0.5, 1.0))
     data = data.map(crop, vision.RandomFlip(), vision.Normalize(0.5, 0.5))
-    print(f"Shuffling, cropping at random to {_SIDE} pixels, flipping and normalising")
+    output.say(f"Shuffling, cropping at random to {_SIDE} pixels, flipping and normalising")
 
     with bl.Loader(data, _BATCH_SIZE, shuffle=True) as loader:
         batches, started = loader.repeat(), time.perf_counter()
         first = next(batches)["image"]
         waited = time.perf_counter() - started
-        print(f"First batch after {waited:.1f} s: {first.dtype} {list(first.shape)}")
-        count, started = 0, time.perf_counter()
+        output.say(f"First batch after {waited:.1f} s: {first.dtype} {list(first.shape)}")
         with progress("Loading", None, delay=0) as advance:
-            while (elapsed := time.perf_counter() - started) < _SECONDS:
-                count += (size := len(next(batches)["image"]))
-                advance(size)
-        print(f"{count / elapsed:,.0f} images per second on {loader.report().workers} workers")
-    save(bl.show(first, data), out)
-    print(f"Saved a picture of the first batch to {printable(out)}")
+            speed = rate((len(batch["image"]) for batch in batches), _SECONDS, advance)
+        workers = counted(loader.report().workers, "worker")
+        output.say(f"{speed:,.0f} images per second on {workers}")
+    output.save(bl.show(first, data), out)
+    output.say(f"Saved a picture of the first batch to {out}")
 
 
 def _generate(folder: Path, count: int = 256) -> None:
@@ -67,17 +66,9 @@ def _generate(folder: Path, count: int = 256) -> None:
         corners = Image.fromarray(rng.integers(0, 256, (2, 2, 3), np.uint8))
         image = corners.resize((320, 240), Image.Resampling.BILINEAR)
         draw = ImageDraw.Draw(image)
-        for x, y, radius, *colour in rng.integers(
-            10, [310, 230, 40, 256, 256, 256], (8, 6)
-        ).tolist():
+        discs = rng.integers(10, [310, 230, 40, 256, 256, 256], (8, 6))
+        for x, y, radius, *colour in discs.tolist():
             draw.circle((x, y), radius, tuple(colour))
-        draw.text(
-            (160, 120),
-            str(index),
-            "white",
-            anchor="mm",
-            font_size=80,
-            stroke_width=3,
-            stroke_fill="black",
-        )
+        style: Any = {"anchor": "mm", "font_size": 80, "stroke_width": 3, "stroke_fill": "black"}
+        draw.text((160, 120), str(index), "white", **style)
         image.save(folder / f"{index:03d}.jpg", quality=90)

@@ -17,6 +17,7 @@ from batchline.vision.pictures import EXTENSIONS, looks_like_an_image
 
 IMAGES, LMDB, TFRECORD, WEBDATASET, PARQUET = "images", "LMDB", "TFRecord", "WebDataset", "Parquet"
 NPY, CSV, JSON_LINES, TEXT = "npy", "CSV", "JSON Lines", "text"
+SCRIPT = "script"
 
 READERS: dict[str, Callable[[Any], bl.Dataset]] = {
     TFRECORD: bl.read_tfrecord,
@@ -43,6 +44,7 @@ _SIGNATURES = {
     rb"\x93NUMPY": NPY,
     rb".{257}ustar": WEBDATASET,
 }
+_HEAD_BYTES = 512
 _SIDECARS = (CSV, JSON_LINES, TEXT)  # labels and notes, if they lie beside another format
 
 
@@ -74,17 +76,22 @@ def by_name(path: str) -> str | None:
 def by_content(path: str) -> str | None:
     if looks_like_an_image(path):
         return IMAGES
-    if os.path.exists(path) and not os.path.isfile(path):  # opening a pipe would block
-        return None
-    head = b""
-    with suppress(Exception), open_file(path) as file:  # what cannot be read is in no format
-        head = file.read(512)
-        if unpack := Records().unpacker(head):
-            file.seek(0)
-            head = next(filter(None, unpack(file)))[:512]
-    if stated_length(head[:12]) is not None:
+    start = head(path)
+    with suppress(Exception):  # what cannot be unpacked is in no format
+        if unpack := Records().unpacker(start):
+            with open_file(path) as file:
+                start = next(filter(None, unpack(file)))[:_HEAD_BYTES]
+    if stated_length(start[:12]) is not None:
         return TFRECORD
-    return next((f for magic, f in _SIGNATURES.items() if re.match(magic, head, re.DOTALL)), None)
+    return next((f for magic, f in _SIGNATURES.items() if re.match(magic, start, re.DOTALL)), None)
+
+
+def head(path: str) -> bytes:
+    """A file's first bytes, or none if it cannot be read."""
+    if os.path.isfile(path) or not os.path.exists(path):  # opening a pipe would block
+        with suppress(Exception), open_file(path) as file:
+            return file.read(_HEAD_BYTES)
+    return b""
 
 
 def _extension(path: str) -> str:

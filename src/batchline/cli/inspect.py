@@ -5,18 +5,17 @@ from __future__ import annotations
 import argparse
 import os
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import batchline as bl
-from batchline import preview
 from batchline.cli import formats, output
 from batchline.cli.source import Source, add_source, open_source
 from batchline.digest import sampled_rows
 from batchline.drawing.fields import Flat, flattened
 from batchline.drawing.tiles import decoded
+from batchline.preview import brief, counted
 from batchline.progress import tracked
 from batchline.storage.access import stamp_of
 from batchline.storage.remote import is_url
@@ -57,24 +56,17 @@ def run(options: argparse.Namespace) -> int:
     (output.print_json if options.json else _print)(facts)
     if options.grid and (rows or not errors):
         good = data[np.random.default_rng(0).permutation(list(rows))[:_DRAWN_ROWS]]
-        save(bl.show(good if source.loader is None else source.loader), options.grid)
+        output.save(bl.show(good if source.loader is None else source.loader), options.grid)
         if not options.json:
             output.say()
             output.say(f"Saved a picture to {options.grid}")
     return 1 if errors else 0
 
 
-def save(picture: Any, path: str) -> None:
-    """In the format that the extension names, or else as a PNG."""
-    from PIL import Image
-
-    is_named = Image.registered_extensions().get(Path(path).suffix.lower()) in Image.SAVE
-    picture.save(path, None if is_named else "PNG")
-
-
 def _read(
     data: bl.Dataset, indexes: list[int], only: str | None = None
 ) -> tuple[dict[int, Flat], list[str]]:
+    """The good rows by index, with `only` one field if it is given, and the others' errors."""
     rows, errors = {}, []
     for index in tracked(indexes, "Reading"):
         try:
@@ -148,17 +140,15 @@ def _label(value: Any) -> int | str | None:
 
 
 def _shown(name: str, value: Any) -> str:
-    return preview.brief(value, 4096 if name == "path" else 100)
+    return brief(value, 4096 if name == "path" else 100)
 
 
 def _print(facts: dict[str, Any]) -> None:
-    files = f"{facts['files']:,} file{'s' * (facts['files'] != 1)}, {output.size(facts['bytes'])}"
-    where = f" in {files}" if facts["files"] else ""
-    output.say(f"{facts['format']}: {facts['rows']:,} rows{where}", "bold")
-    if facts["other_files"]:
-        output.say(
-            f"Left out, as they are in another format: {facts['other_files']:,} of the files"
-        )
+    files = f" in {counted(facts['files'], 'file')}, {output.size(facts['bytes'])}"
+    where = files if facts["files"] else ""
+    output.say(f"{facts['format']}: {counted(facts['rows'], 'row')}{where}", "bold")
+    if others := facts["other_files"]:
+        output.say(f"{counted(others, 'other file')}, not read as {facts['format']}")
     output.say(f"data = {facts['python']}")
     output.say()
     output.table(
@@ -166,10 +156,10 @@ def _print(facts: dict[str, Any]) -> None:
         ("field", "dtype", "shape"),
     )
     if classes := list(facts["classes"].items()):
-        counted, half = facts["classes_counted"], _SHOWN_CLASSES // 2
-        among = f", among {counted:,} rows" * (counted < facts["rows"])
+        seen, half = facts["classes_counted"], _SHOWN_CLASSES // 2
+        among = f", among {counted(seen, 'row')}" if seen < facts["rows"] else ""
         output.say()
-        output.say(f"{len(classes):,} classes{among}", "bold")
+        output.say(counted(len(classes), "class") + among, "bold")
         lines = [(name, f"{count:,}") for name, count in classes]
         is_long = len(lines) > _SHOWN_CLASSES
         output.table([*lines[:half], ("…", ""), *lines[-half:]] if is_long else lines)

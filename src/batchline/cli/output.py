@@ -1,10 +1,11 @@
-"""What the commands print: tables in which users' text stays text, or JSON."""
+"""What the commands put out: tables in which users' text stays text, JSON, and pictures."""
 
 from __future__ import annotations
 
 import argparse
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from batchline.errors import printable
@@ -40,6 +41,14 @@ def table(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> None:
     for row in cells:
         grid.add_row(*row)
     _console().print(grid)
+
+
+def save(picture: Any, path: str) -> None:
+    """In the format that the extension names, or else as a PNG."""
+    from PIL import Image
+
+    is_named = Image.registered_extensions().get(Path(path).suffix.lower()) in Image.SAVE
+    picture.save(path, None if is_named else "PNG")
 
 
 def size(count: float) -> str:

@@ -17,7 +17,7 @@ from batchline.cli import formats
 from batchline.errors import UsageError
 from batchline.storage.patterns import matching
 
-_SCRIPT = re.compile(r"(.+\.py):(\w+)", re.DOTALL)
+_SCRIPT = re.compile(r".+\.py:\w+", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Source:
     """An opened SOURCE.
 
     Attributes:
-        format: One of the names in `formats`, or "script".
+        format: One of the names in `formats`.
         files: The absolute paths or URLs of the data. A script has none.
         code: The Python expression that gives `data`, or for a script its object.
         loader: The script's Loader, if it has one. `data` is then its dataset.
@@ -49,16 +49,20 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def is_script(text: str) -> bool:
+    return bool(_SCRIPT.fullmatch(text)) and not os.path.exists(text)
+
+
 def open_source(text: str) -> Source:
-    if (script := _SCRIPT.fullmatch(text)) and not os.path.exists(text):
-        return _from_script(*script.groups())
+    if is_script(text):
+        return _from_script(*text.rsplit(":", 1))
     everything = matching(text)
     format, files = formats.main_format(everything, text)
     is_folder = os.path.isdir(os.path.expanduser(text))
     if format == formats.IMAGES:
         data, code = _image_folder(text) if is_folder else _image_files(text, files, everything)
     elif format == formats.LMDB:
-        data, code = _databases([text] if len(files) == 1 and is_folder else files)
+        data, code = _databases(files, text)
     else:
         is_whole = all(map(formats.by_name, files)) if is_folder else files == everything
         data, code = _called(formats.READERS[format], text if is_whole else _shortest(text, files))
@@ -90,15 +94,16 @@ def _image_files(text: str, files: list[str], everything: list[str]) -> tuple[bl
     return data, f"bl.from_arrays(image=(p := {paths}), path=p).map(bl.vision.Load('image'))"
 
 
-def _databases(paths: list[str]) -> tuple[bl.Dataset, str]:
-    parts, codes = zip(*(_called(bl.read_lmdb, _database(path)) for path in paths), strict=True)
+def _databases(files: list[str], text: str) -> tuple[bl.Dataset, str]:
+    is_named = len(files) == 1 and os.path.isfile(os.path.join(text, "data.mdb"))
+    paths = [text] if is_named else map(database_of, files)
+    parts, codes = zip(*(_called(bl.read_lmdb, path) for path in paths), strict=True)
     return bl.concat(*parts), codes[0] if len(codes) == 1 else f"bl.concat({', '.join(codes)})"
 
 
-def _database(path: str) -> str:
-    if os.path.isdir(path) and not os.path.exists(os.path.join(path, "data.mdb")):
-        [path] = formats.main_format(matching(path), path)[1]
-    return os.path.dirname(path) or "." if os.path.basename(path) == "data.mdb" else path
+def database_of(file: str) -> str:
+    """What `read_lmdb` calls the database in this file: its folder, unless it stands alone."""
+    return os.path.dirname(file) if os.path.basename(file) == "data.mdb" else file
 
 
 def _from_script(path: str, name: str) -> Source:
@@ -117,7 +122,7 @@ def _from_script(path: str, name: str) -> Source:
     finally:
         sys.argv = arguments
     if isinstance(found, bl.Loader):
-        return Source(found.dataset, "script", [], code, found)
+        return Source(found.dataset, formats.SCRIPT, [], code, found)
     if not isinstance(found, bl.Dataset):
         raise UsageError(f"{code} is a {type(found).__name__}, not a Dataset or a Loader.")
-    return Source(found, "script", [], code)
+    return Source(found, formats.SCRIPT, [], code)

@@ -18,22 +18,23 @@ def timed(
 ) -> dict[str, float]:
     """Take from a stream that makes a batch and gives its size, as fast as it goes."""
     with progress(label, None, delay=0) as advance:
-
-        def rate(seconds: float) -> float:
-            count, started = 0, perf_counter()
-            for size in sizes:
-                count += size
-                advance(size)
-                if perf_counter() - started >= seconds:
-                    break
-            return count / (perf_counter() - started)
-
         started = perf_counter()
         next(sizes)
         first = perf_counter() - started
-        rate(_WARM_UP * seconds)
+        rate(sizes, _WARM_UP * seconds, advance)
         when_warm()
-        return {"first_batch_seconds": first, "samples_per_second": rate(seconds)}
+        return {"first_batch_seconds": first, "samples_per_second": rate(sizes, seconds, advance)}
+
+
+def rate(sizes: Iterator[int], seconds: float, advance: Callable[[int], None]) -> float:
+    """Samples per second, over about that long."""
+    count, started = 0, perf_counter()
+    for size in sizes:
+        count += size
+        advance(size)
+        if perf_counter() - started >= seconds:
+            break
+    return count / (perf_counter() - started)
 
 
 def memory_bytes() -> int:

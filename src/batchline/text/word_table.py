@@ -56,8 +56,9 @@ class WordTable:
         ids = np.empty(len(letters) + len(texts) * self._frame_size, np.int64)
         spans = np.empty((2, len(texts)), np.int64)
         missed = np.empty((len(letters) // 2, 2), np.int64)
+        slots, cells = self._arrays
         written, words, misses = _look_up(
-            np.frombuffer(letters, np.uint8), *self._arrays, *self._frame, ids, spans, missed
+            np.frombuffer(letters, np.uint8), slots, cells, *self._frame, ids, spans, missed
         )
         unknown = (letters[a:b].decode() for a, b in missed[:misses] if b - a <= LONGEST_WORD)
         return Found(Ids(ids[:written], spans[0], spans[1]), words, misses, unknown)

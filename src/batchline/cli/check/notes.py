@@ -6,13 +6,10 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 from batchline.cli import formats
 from batchline.cli.check.opening import Opened
-from batchline.errors import DataError
-from batchline.storage.access import open_file
 from batchline.tree import Key
 from batchline.vision import pillow
 from batchline.vision.pictures import EXTENSIONS, Encoded
@@ -88,19 +85,12 @@ def _orientation(picture: Encoded, format: str | None) -> int:
 def about_files(source: Opened) -> Iterator[Note]:
     """Data that is left out because of its name, and names that are wrong about gzip."""
     for path in source.others:
-        is_image = source.format == formats.IMAGES and image_format(_head(path))
-        if is_image or formats.by_content(path) == source.format:
-            yield Note(MISNAMED, f"it is {is_image or source.format}, but is left out", path)
+        image = image_format(formats.head(path)) if source.format == formats.IMAGES else None
+        if image or formats.by_content(path) == source.format:
+            yield Note(MISNAMED, f"it is {image or source.format}, but is left out", path)
     if source.format not in (formats.IMAGES, formats.NPY):
         for path in source.files:
-            is_gzip = _head(path).startswith(b"\x1f\x8b\x08")
+            is_gzip = formats.head(path).startswith(b"\x1f\x8b\x08")
             suffix = os.path.splitext(path)[1].lower().partition("-")[0]
             if suffix and is_gzip != (suffix in (".gz", ".tgz")):
                 yield Note(MISNAMED, f"it is {'' if is_gzip else 'not '}compressed with gzip", path)
-
-
-def _head(path: str) -> bytes:
-    if os.path.isfile(path) or not os.path.exists(path):  # opening a pipe would block
-        with suppress(OSError, DataError), open_file(path) as file:
-            return file.read(16)
-    return b""

@@ -12,7 +12,7 @@ from typing import Any
 
 import batchline as bl
 from batchline.cli import formats
-from batchline.cli.source import open_source
+from batchline.cli.source import database_of, is_script, open_source
 from batchline.digest import sampled_rows
 from batchline.errors import DataError
 from batchline.sources.lmdb.columnar import row_keys, shape_key
@@ -35,14 +35,15 @@ class Opened:
 
 
 def opened(text: str) -> Opened:
+    """As other commands open it, unless that fails, omits a damaged shard or hides columns."""
     try:
         source = open_source(text)
         is_whole = source.format not in formats.READERS or not _alike(source.files, source.others)
         if is_whole and source.format != formats.LMDB:
             return Opened(source.data, source.format, source.files, source.others)
     except DataError as error:
-        if re.search(r"\.py:\w+$", text):
-            return Opened(None, "script", [], [], [error])
+        if is_script(text):
+            return Opened(None, formats.SCRIPT, [], [], [error])
     return _file_by_file(text)
 
 
@@ -77,8 +78,7 @@ def _alike(files: list[str], others: Collection[str]) -> list[str]:
 
 
 def _databases(files: list[str]) -> bl.Dataset:
-    paths = [re.sub(r"[/\\]data\.mdb$", "", file) for file in files]
-    return bl.concat(*(bl.read_lmdb(path, _columns(path)) for path in paths))
+    return bl.concat(*(bl.read_lmdb(path, _columns(path)) for path in map(database_of, files)))
 
 
 def _columns(path: str) -> dict[str, Any] | None:

@@ -14,6 +14,7 @@ from batchline.cli import formats, output
 from batchline.cli.check.findings import Finding, Findings
 from batchline.cli.check.notes import MISNAMED, ROTATED
 from batchline.errors import printable
+from batchline.preview import counted
 from batchline.storage.patterns import shared_start
 
 _SHOWN = 10  # of each kind of note; bad rows are all shown
@@ -47,30 +48,30 @@ def show(found: Findings) -> None:
     if places.root:
         output.say(f"In {places.root}")
     if others := source.others:
-        title = f"{_count(len(others), 'other file')}, not read as {source.format}"
+        title = f"{counted(len(others), 'other file')}, not read as {source.format}"
         _notes(title, map(places.short, others), len(others))
     if groups := found.duplicates:
-        title = _count(sum(len(group) - 1 for group in groups), "exact duplicate")
+        title = counted(sum(len(group) - 1 for group in groups), "exact duplicate")
         _notes(title, (_same(found, group, places) for group in groups), len(groups))
     for kind, (name, remark) in _MEANINGS.items():
         if notes := found.notes[kind]:
             lines = (f"{places(note)}: {note.detail}" for note in notes)
-            _notes(_count(len(notes), name) + remark, lines, len(notes))
+            _notes(counted(len(notes), name) + remark, lines, len(notes))
     if files := found.bad_files:
         lines = (f"{places(bad)}: {bad.detail}. {bad.remedy}".rstrip() for bad in files)
-        _section(f"{_count(len(files), 'file')} that cannot be opened", lines, "bold red")
+        _section(f"{counted(len(files), 'file')} that cannot be opened", lines, "bold red")
     if rows := found.bad_rows:
         lines = (f"{places(first, last)}: {first.detail}" for first, last in _runs(rows))
-        _section(_count(len(rows), "bad row"), lines, "bold red")
+        _section(counted(len(rows), "bad row"), lines, "bold red")
     output.say()
     _verdict(found)
 
 
 def _verdict(found: Findings) -> None:
-    rows, bad = _count(found.rows, "row"), len(found.bad_rows)
+    rows, bad = counted(found.rows, "row"), len(found.bad_rows)
     done = f"Interrupted after {found.checked:,} of" if found.checked < found.rows else "Checked"
-    problems = [_count(len(found.bad_files), "bad file")] if found.bad_files else []
-    problems += [_count(bad, "bad row")] if bad else []
+    problems = [counted(len(found.bad_files), "bad file")] if found.bad_files else []
+    problems += [counted(bad, "bad row")] if bad else []
     verdict = " and ".join(problems) or "no bad rows"
     style = "bold red" if problems else "bold green"
     output.paragraph(f"{done} {rows} in {found.seconds:.1f} s: {verdict}.", style)
@@ -109,10 +110,6 @@ def _runs(bad: list[Finding]) -> Iterator[tuple[Finding, Finding]]:
             first = following or first
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 class _Places:
     """Names places briefly: relative to the source's folder, and a file that is a row by itself."""
 
@@ -130,8 +127,6 @@ class _Places:
     def __call__(self, first: Finding, last: Finding | None = None) -> str:
         parts = [] if first.file is None else [self.short(first.file)]
         if first.row is not None and not (self._is_file_a_row and parts):
-            is_run = last is not None and last is not first
-            parts.append(
-                f"rows {first.row} to {last.row}" if last and is_run else f"row {first.row}"
-            )
+            end = (last or first).row
+            parts.append(f"row {end}" if end == first.row else f"rows {first.row} to {end}")
         return ", ".join(parts) or "the script"
