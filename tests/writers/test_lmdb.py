@@ -100,6 +100,7 @@ def test_a_database_that_appears_meanwhile_is_left_alone(tmp_path):
         (lambda i: {"x": "a" if i < 64 else b"a"}, "is bytes, but in earlier rows it is str"),
         (lambda i: {"x": 1, "y": 2} if i < 64 else {"x": 1}, "'y' is missing"),
         (lambda i: {"a/b": 1, "a": {"b": 2}}, "Two fields would be stored as 'a/b'"),
+        (lambda i: {"x": "a\udcff"}, "'x' holds 'a.udcff', which UTF-8 cannot"),
         (lambda i: {"x": None if i == 9 else "a"}, "'x' holds NoneType and str"),
     ],
 )

@@ -78,12 +78,18 @@ def test_untouched_images_keep_their_files_and_others_become_numbers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "bad", [np.uint64(2**63), 2**70, 1e300, {1}, [[1], [2, 3]], ["a", 1], 1j], ids=repr
+    "bad", [np.uint64(2**63), 2**70, [2**63, 1], 1e300, {1}, [[1], [2, 3]], ["a", 1], 1j], ids=repr
 )
 def test_a_value_that_cannot_be_stored_names_its_row_and_leaves_no_file(tmp_path, bad):
     with pytest.raises(bl.DataError, match="row 70: field 'x' holds"):
         bl.write_tfrecord(tmp_path / "a", bl.from_dataset([{"x": 1}] * 70 + [{"x": bad}]))
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("write", [bl.write_tfrecord, bl.write_lmdb])
+def test_a_bad_row_is_not_met_with_an_option_that_writers_lack(tmp_path, write):
+    with pytest.raises(bl.DataError, match=r"(?s)row 1: ZeroDivision.*write the others"):
+        write(tmp_path / "a", bl.from_dataset([1, 0]).map(lambda number: 1 // number))
 
 
 def test_nothing_is_written_over_even_if_it_appears_meanwhile(tmp_path):

@@ -80,6 +80,10 @@ def _numbers(name: str, value: Any) -> Array:
         raise DataError(cause, remedy="Convert the field with map, or select the others.")
     if given.dtype in (_INT64, _FLOAT32):
         return given
+    if isinstance(value, list) and given.dtype == np.float64 and given.max(initial=0) >= 2**63:
+        largest = np.asarray(value, object).max()
+        if isinstance(largest, int):  # NumPy makes floats of integers that no one dtype holds
+            raise DataError(f"field {name!r} holds {largest}, which int64 cannot hold")
     is_float = given.dtype.kind == "f"
     with np.errstate(over="ignore"):
         stored = given.astype(_FLOAT32 if is_float else _INT64)

@@ -13,12 +13,11 @@ import numpy as np
 from batchline.collation import Collator, as_numpy, is_array
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError
-from batchline.executors.scan import scan
 from batchline.sources.lmdb.columnar import row_keys, shape_key
 from batchline.storage.partial import partial_folder
 from batchline.task import Job
+from batchline.writers.base import already_exists, batches, target_of
 from batchline.writers.fields import flat_fields
-from batchline.writers.target import already_exists, target_of
 
 _FIRST_MAP_BYTES = 16 << 20  # doubled as needed: some systems refuse, or allocate, a huge map
 _ONE_FORM = "An LMDB column has one dtype and one shape. Convert, resize or encode the field first."
@@ -50,7 +49,7 @@ def write_lmdb(path: str | os.PathLike[str], data: Dataset) -> dict[str, Any]:
     with partial_folder(folder.parent) as scratch:
         partial = scratch / "database"
         with lmdb.open(str(partial), _FIRST_MAP_BYTES, lock=False, sync=False) as environment:
-            forms = _fill(environment, data, f"Writing {folder.name}")
+            forms = _fill(environment, data, folder)
             environment.sync(True)
         _require_vacant(folder)
         if folder.exists():
@@ -64,11 +63,11 @@ def _require_vacant(folder: Path) -> None:
         raise already_exists(folder)
 
 
-def _fill(environment: Any, data: Dataset, label: str) -> dict[str, _Form]:
+def _fill(environment: Any, data: Dataset, folder: Path) -> dict[str, _Form]:
     forms = {str(name): _Form(bytes) for name in data.node.fields or ()}  # if there is no row
     written = 0
     job = Job(data.node, Collator(), batch_functions=data.batch_functions)
-    for first, batch in _batches(job, label):
+    for first, batch in _batches(job, folder):
         columns = {name: _encoded(name, values) for name, values in flat_fields(batch).items()}
         found = {name: form for name, (form, _) in columns.items()}
         if written and (cause := _difference(found, forms)):
@@ -93,10 +92,10 @@ def _difference(forms: dict[str, _Form], earlier: dict[str, _Form]) -> str | Non
     return None
 
 
-def _batches(job: Job, label: str) -> Iterator[tuple[int, Any]]:
+def _batches(job: Job, folder: Path) -> Iterator[tuple[int, Any]]:
     try:
-        with closing(scan(job, label)) as batches:  # type: ignore[type-var]
-            yield from batches
+        with closing(batches(job, folder)) as made:
+            yield from made
     except DataError as error:
         if "pad=" in error.remedy:  # the Loader's remedy for unequal shapes
             error.remedy = _ONE_FORM
@@ -107,7 +106,11 @@ def _encoded(name: str, values: Any) -> tuple[_Form, list[Any]]:
     """The form of one field of a batch, and the bytes of each row."""
     if isinstance(values, list):
         if all(isinstance(value, str) for value in values):
-            return _Form(str), [value.encode() for value in values]
+            try:
+                return _Form(str), [value.encode() for value in values]
+            except UnicodeEncodeError as error:
+                cause = f"field {name!r} holds {error.object!r:.200}, which UTF-8 cannot encode"
+                raise DataError(cause, remedy="Turn the field into bytes with map.") from None
         if all(isinstance(value, bytes) for value in values):
             return _Form(bytes), values
     elif is_array(values) and (array := as_numpy(values)).ndim and array.dtype.kind in "biufc":

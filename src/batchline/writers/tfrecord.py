@@ -14,15 +14,14 @@ from typing import Any
 from batchline.columns import Chain, Column, Dense, Fresh, Objects, interleave
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError
-from batchline.executors.scan import scan
 from batchline.storage.partial import replacing
 from batchline.storage.records import framed
 from batchline.table import Table
 from batchline.task import Job
 from batchline.vision.images import Images
 from batchline.vision.pictures import Encoded, load
+from batchline.writers.base import already_exists, batches, target_of
 from batchline.writers.examples import features_of, serialized
-from batchline.writers.target import already_exists, target_of
 
 
 def write_tfrecord(path: str | os.PathLike[str], data: Dataset) -> int:
@@ -43,11 +42,11 @@ def write_tfrecord(path: str | os.PathLike[str], data: Dataset) -> int:
     if data.batch_functions:
         raise UsageError("write_tfrecord stores rows, not batches. Use map in place of map_batch.")
     _require_absent(target)
-    batches = scan(Job(data.node, _as_records), f"Writing {target.name}")
-    with replacing(target) as file, closing(batches):  # type: ignore[type-var]
+    job = Job(data.node, _as_records)
+    with replacing(target) as file, closing(batches(job, target)) as made:
         is_gzip = target.suffix.lower() == ".gz"
         with gzip.GzipFile("", "wb", 6, file, mtime=0) if is_gzip else nullcontext(file) as out:
-            for _, records in batches:
+            for _, records in made:
                 out.write(b"".join(records))
                 count += len(records)
         file.flush()

@@ -1,14 +1,17 @@
-"""What every writer checks about where it writes."""
+"""What the writers share: their checks, and the pass over the dataset."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 from batchline.dataset import Dataset
-from batchline.errors import UsageError, printable
+from batchline.errors import DataError, UsageError, printable
+from batchline.executors.scan import scan
 from batchline.storage.remote import is_url
+from batchline.task import Job
 
 
 def target_of(writer: str, path: Any, data: Any) -> Path:
@@ -26,3 +29,13 @@ def already_exists(path: Path) -> UsageError:
         f"{printable(str(path))} already exists, and batchline never writes over anything. "
         "Remove it, or choose another path."
     )
+
+
+def batches(job: Job, target: Path) -> Generator[tuple[int, Any], None, None]:
+    """As `scan` gives them, but with remedies that need none of a Loader's options."""
+    try:
+        yield from scan(job, f"Writing {target.name}")
+    except DataError as error:
+        if "max_errors=" in error.remedy:
+            error.remedy = "Run `batchline check` to list bad rows, and write the others."
+        raise
