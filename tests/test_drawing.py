@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -101,3 +103,12 @@ def test_captions_outside_ascii_can_be_read():
 
     assert drawn("café") == drawn("cafe")
     assert drawn("猫") != drawn("犬")
+
+
+def test_a_named_tuples_fields_are_found_by_their_names():
+    Row = collections.namedtuple("Row", "image regions")
+    black, box = np.zeros((128, 128, 3), np.uint8), np.array([[10.0, 20, 30, 40]])
+    data = bl.from_dataset([Row(black, box)]).map(vision.Boxes(1, "xywh", image=0))
+    assert changed(bl.show(data)) == [10, 20, 40, 60]
+    batch = collections.namedtuple("Batch", "image boxes")(black[None], box[None])
+    assert changed(bl.show(batch, boxes="xyxy")) == [10, 20, 30, 40]

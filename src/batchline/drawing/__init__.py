@@ -45,6 +45,6 @@ def show(
     if not (tiles := tiles_of(list(itertools.islice(found, rows)), data, boxes)):
         raise UsageError(
             "There is no image to draw: no row has an [H, W, C] or [C, H, W] array, or an image "
-            "file's bytes."
+            "file's bytes. To draw a single row, put it in a list."
         )
     return grid.drawn(tiles)

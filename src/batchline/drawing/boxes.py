@@ -51,7 +51,9 @@ def _declared(data: Dataset) -> dict[str, BoxesOf]:
     for row in range(min(len(data), 8)):
         with suppress(Exception):  # a bad row
             if len(table := preview.table_at(data.node, row)):
-                return {str(k): v for k, v in table.declared.items() if isinstance(v, BoxesOf)}
+                names: dict[Any, str] = dict(enumerate(getattr(table.form, "_fields", ())))
+                declared = {names.get(k, str(k)): v for k, v in table.declared.items()}
+                return {name: v for name, v in declared.items() if isinstance(v, BoxesOf)}
     return {}
 
 

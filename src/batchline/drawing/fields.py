@@ -20,9 +20,10 @@ LABEL = re.compile(r"(label|class|cls|target|categor(y|ie))s?(/text)?$|^(y|\d)$"
 def flattened(row: Any, path: str = "") -> Flat:
     if hasattr(row, "getbands"):  # a Pillow image, whose palette may hold a mask's ids
         return {path: np.asarray(row if row.mode in ("L", "P") else row.convert("RGB"))}
-    if (form := tree.form_of(type(row))) is None:
+    if tree.form_of(type(row)) is None:
         return {path: _on_host(row) if is_array(row) else row}
-    items = row.items() if form is dict else enumerate(row)
+    row = row._asdict() if hasattr(row, "_asdict") else row
+    items = enumerate(row) if isinstance(row, tuple) else row.items()
     parts = (flattened(value, f"{path}/{key}" if path else str(key)) for key, value in items)
     return {name: value for part in parts for name, value in part.items()}
 
