@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import time
+import types
 import uuid
 
 import numpy as np
@@ -370,3 +371,25 @@ def test_rows_with_sets_are_found_again_by_other_processes(tmp_path):
     for seed in "12":
         run_python(code, tmp_path, env={**os.environ, "PYTHONHASHSEED": seed})
     assert len(os.listdir(tmp_path)) == 1
+
+
+def test_a_counter_and_a_palettes_alpha_come_back(tmp_path):
+    image = Image.new("P", (1, 1))
+    image.putpalette([1, 2, 3, 4], "RGBA")
+    data = bl.from_dataset([{"counts": collections.Counter("aab"), "icon": image}])
+    row = data.cache(tmp_path)[0]
+    assert row["counts"] == collections.Counter("aab")
+    assert row["icon"].convert("RGBA").getpixel((0, 0)) == (1, 2, 3, 4)
+
+
+@pytest.mark.parametrize("value", [np.ma.array([1, 2], mask=[0, 1]), types.MappingProxyType({})])
+def test_a_value_that_would_not_come_back_is_refused(tmp_path, value):
+    with pytest.raises(ValueError, match="cannot store field 'x'"):
+        bl.from_arrays(i=[1]).map(lambda row: {"x": value}).cache(tmp_path)
+
+
+def test_a_masked_array_that_a_function_reads_is_part_of_the_key(tmp_path):
+    for hides in False, True:
+        weights = np.ma.array([1, 2], mask=[False, hides])
+        bl.from_arrays(i=[0]).map(lambda row, weights=weights: weights[row["i"]]).cache(tmp_path)
+    assert len(os.listdir(tmp_path)) == 2

@@ -85,6 +85,8 @@ class _Data:
     def _chunks(self, value: Any, depth: int) -> Iterator[bytes | memoryview]:
         if isinstance(value, bytes | bytearray | memoryview):
             yield bytes(value)
+        elif type(value).__name__ == "MaskedArray":
+            yield self.hash([value.data, np.ma.getmaskarray(value)], depth)
         elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             yield f"{value.dtype}{value.shape}".encode()
             rows = np.atleast_1d(value)

@@ -90,18 +90,25 @@ class Writer:
             return {kind.__name__: self._each(sorted(value, key=digest))}
         if kind in _BYTES.values():
             return {kind.__name__: [self.blob(bytes(value)), len(value)]}
+        if kind.__name__ == "MaskedArray" and value.mask.any():
+            raise Unstorable("masked values")
         if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
             return {"objects": [value.shape, self._each(value.ravel().tolist())]}
         if isinstance(value, np.ndarray | np.generic) or is_array(value):
             return self._array(value)
         if hasattr(value, "getbands"):
-            palette = value.getpalette()
-            return {"pillow": [value.mode, value.size, palette, self.value(value.tobytes())]}
+            return self._pillow(value)
         tag, parts = _parts(value)
         return {tag: [self._types.name(kind), *self._each(parts)]}
 
     def _each(self, values: Any) -> list[Any]:
         return [value if type(value) in _PLAIN else self.value(value) for value in values]
+
+    def _pillow(self, image: Any) -> Any:
+        parts = [image.mode, image.size, image.getpalette(), self.value(image.tobytes())]
+        if image.palette and image.palette.mode == "RGBA":
+            parts.append(image.getpalette("RGBA"))
+        return {"pillow": parts}
 
     def _array(self, value: Any) -> Any:
         is_torch = isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
@@ -127,7 +134,7 @@ def _parts(value: Any) -> tuple[str, Any]:
         return "call", value if hasattr(value, "_fields") else [list(value)]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return "fields", [(f.name, getattr(value, f.name)) for f in dataclasses.fields(value)]
-    if hasattr(value, "keys") and hasattr(value, "items"):
+    if hasattr(value, "items") and hasattr(value, "__setitem__"):
         return "items", value.items()
     raise Unstorable(f"a {type(value).__name__}")
 
@@ -174,7 +181,9 @@ def _instance(tag: str, kind: Any, parts: list[Any]) -> Any:
     if tag == "iso":
         return kind.fromisoformat(*parts)
     if tag == "items":
-        (mapping := kind()).update(parts)
+        mapping = kind()
+        for key, value in parts:  # a Counter's `update` would count the pairs
+            mapping[key] = value
         return mapping
     instance = object.__new__(kind)
     for name, value in parts:
@@ -182,10 +191,11 @@ def _instance(tag: str, kind: Any, parts: list[Any]) -> Any:
     return instance
 
 
-def _pillow_image(mode: str, size: list[int], palette: list[int] | None, data: bytes) -> Any:
+def _pillow_image(mode: str, size: list[int], rgb: Any, data: bytes, rgba: Any = None) -> Any:
+    """`rgb` and `rgba` are its palette, if it has one, without and with alpha."""
     from PIL import Image
 
     image = Image.frombytes(mode, (size[0], size[1]), data)
-    if palette:
-        image.putpalette(palette)
+    if rgb:
+        image.putpalette(rgba or rgb, "RGBA" if rgba else "RGB")
     return image
