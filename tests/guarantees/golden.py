@@ -222,7 +222,8 @@ def other_entries(folder, cache_folder):
     columns = {"id": [1, 2], "words": [["é", None], []], "fields": [{"a": True}, {"a": False}]}
     pq.write_table(pa.table(columns), folder / "b.parquet", row_group_size=1)
     with mock.patch("batchline.sources.row_groups.reader.Reader._is_scattered", return_value=True):
-        found["parquet-1"] = copies(lambda: bl.read_parquet(folder / "b.parquet")[0])
+        [pack] = copies(lambda: bl.read_parquet(folder / "b.parquet")[0])
+    found["row-groups-1"] = pack[:-8]  # the seal depends on the file's path and time
     return found
 
 

@@ -285,17 +285,16 @@ def test_any_lmdb_sizes(tmp_path, dice):
 def test_a_damaged_unpacked_shard_of_records_changes_no_row(tmp_path, cache_folder, dice):
     (tmp_path / "a.gz").write_bytes(gzip.compress(some_records(tmp_path / "whole", 6)))
     data = bl.read_tfrecord(tmp_path / "a.gz")
-    written = set(map(checksum, data))
+    written = list(map(checksum, data))
     [copy] = cache_folder.glob("unpacked-1/*")
     whole = copy.read_bytes()
     with small_allocations():
         for _ in range(scaled(30)):
-            copy.write_bytes(contents := damaged(dice, whole))
-            found = set(map(checksum, good_rows(data)))
-            assert found <= written if len(contents) == len(whole) else found == written
+            copy.write_bytes(damaged(dice, whole))
+            assert list(map(checksum, data)) == written
 
 
-def test_any_unpacked_row_group(tmp_path, cache_folder, dice, monkeypatch):
+def test_a_damaged_unpacked_row_group_changes_no_row(tmp_path, cache_folder, dice, monkeypatch):
     monkeypatch.setattr("batchline.sources.row_groups.reader.Reader._is_scattered", lambda *_: True)
     columns = {
         "numbers": [[1, None], None, [2, 3]],
@@ -306,7 +305,7 @@ def test_any_unpacked_row_group(tmp_path, cache_folder, dice, monkeypatch):
         "points": pa.array([[[1, 2]], [], [[3, None]]], pa.list_(pa.list_(pa.float32(), 2))),
     }
     pq.write_table(pa.table(columns), path := tmp_path / "a.parquet", row_group_size=2)
-    bl.read_parquet(path)[0]
+    written = repr(list(bl.read_parquet(path)))
     [pack] = cache_folder.glob("unpacked-1/*")
     whole = pack.read_bytes()
     with small_allocations():
@@ -315,10 +314,7 @@ def test_any_unpacked_row_group(tmp_path, cache_folder, dice, monkeypatch):
             pack.write_bytes(
                 dice.choice([contents, contents[: len(whole)] + whole[len(contents) :]])
             )
-            with suppress(bl.DataError):
-                [rows] = bl.Loader(bl.read_parquet(path), 3, collate=list, workers=0)
-                assert len(rows) == 3
-                assert len(repr(rows)) < 100_000
+            assert repr(list(bl.read_parquet(path))) == written
 
 
 def test_a_damaged_cache_changes_no_row(tmp_path, dice):

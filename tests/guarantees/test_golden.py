@@ -81,7 +81,8 @@ def test_the_rest_of_the_cache_folder_holds_what_its_versions_always_have(tmp_pa
 
 def test_every_documented_format_of_the_cache_folder_is_pinned():
     manual = (Path(__file__).parents[2] / "docs" / "formats.md").read_text()
-    assert set(re.findall(r"`([a-z-]+-\d+)`", manual)) == {*pinned("index "), *pinned("entry ")}
+    current = {*pinned("index "), *pinned("entry ")} - {"parquet-1"}  # which is no longer read
+    assert set(re.findall(r"`([a-z-]+-\d+)`", manual)) == current
 
 
 def test_a_database_is_written_and_read_as_it_was(tmp_path):

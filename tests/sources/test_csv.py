@@ -162,11 +162,12 @@ def test_types_and_places_hold_across_files(tmp_path):
         ("My title,,\na,b,c\n1,2,3\n", "Put the header first"),
         ('a,b\n1,2\n3,"x\n4,y\n', "row 1: a quote is opened and never closed"),
         ('a,b\n1,2\n"3,x\n4,y\n', "row 1: a quote is opened and never closed"),
+        ('a,b\n1,2\n,"', "row 1: a quote is opened and never closed"),
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         ("a\né".encode("cp1252"), "not UTF-8"),
         (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "cannot be decompressed"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_is_no_table_names_the_cause(tmp_path, content, message):
     with pytest.raises(bl.DataError, match=message) as error:

@@ -260,7 +260,7 @@ def test_unpacked_groups_that_are_lost_or_damaged_are_made_again(tmp_path, cache
     gone.unlink()
     cut.write_bytes(cut.read_bytes()[:5000])
     zeroed.write_bytes(bytes(zeroed.stat().st_size))
-    junk.write_bytes(junk.read_bytes()[-808:].rjust(junk.stat().st_size, b"\xff"))
+    junk.write_bytes(junk.read_bytes()[-1212:].rjust(junk.stat().st_size, b"\xff"))
     require_an_epoch(loader)
 
 

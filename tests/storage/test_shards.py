@@ -15,14 +15,15 @@ from support import run_python
 
 import batchline as bl
 from batchline.sources.lines import Lines
-from batchline.storage import shards
+from batchline.storage import spans
+from batchline.storage.cache_folder import recalled, remember
 from batchline.storage.shard import Shard
 
 
 @pytest.fixture(params=["kernel", "python"])
 def either_reader(request, monkeypatch):
     if request.param == "python":
-        monkeypatch.setattr(shards, "has_kernel", lambda: False)
+        monkeypatch.setattr(spans, "has_kernel", lambda: False)
 
 
 def numbers(data, rows=slice(None)):
@@ -45,7 +46,8 @@ def test_a_batch_is_read_without_python(tmp_path, monkeypatch):
     path = write_numbered(tmp_path, 2, 7) / "0001.txt"
     path.write_bytes(gzip.compress(path.read_bytes()))
     data = bl.read_lines(tmp_path)
-    monkeypatch.delattr(Shard, "read_into")
+    monkeypatch.delattr(spans.Files, "_read_from")
+    monkeypatch.delattr(Shard, "recover")
     assert numbers(data) == list(range(14))
 
 
@@ -129,6 +131,32 @@ def test_a_compressed_file_with_a_wrong_checksum_is_refused(tmp_path):
     (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"1234\n", 0).replace(b"23", b"32"))
     with pytest.raises(bl.DataError, match=r"a.txt.gz: it cannot be unpacked: CRC"):
         bl.read_lines(tmp_path)
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize("keeps_index", [True, False])
+def test_a_changed_byte_in_a_copy_costs_only_time(tmp_path, cache_folder, keeps_index):
+    expected = [10**n for n in range(20)]
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress("\n".join(map(str, expected)).encode()))
+    (tmp_path / "b.txt").write_text("7")
+    bl.read_lines(tmp_path)
+    [copy] = cache_folder.glob("unpacked-1/*")
+    whole = copy.read_bytes()
+    for place in range(0, len(whole) - 1, 1 if keeps_index else 50):
+        copy.write_bytes(whole[:place] + b"5" + whole[place + 1 :])
+        if not keeps_index:
+            shutil.rmtree(cache_folder / "lines-1")
+        assert numbers(bl.read_lines(tmp_path)) == [*expected, 7]
+
+
+def test_an_index_from_before_copies_had_checksums_is_made_again(tmp_path, cache_folder):
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"0\n1\n"))
+    bl.read_lines(tmp_path)
+    [index] = cache_folder.glob("lines-1/*")
+    arrays = dict(recalled("lines-1", index.stem))
+    del arrays["checksums"]
+    remember("lines-1", index.stem, arrays)
+    assert numbers(bl.read_lines(tmp_path)) == [0, 1]
 
 
 def test_a_row_over_the_limit_is_refused_by_name(tmp_path, monkeypatch):

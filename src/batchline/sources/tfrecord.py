@@ -23,12 +23,12 @@ from batchline.storage.patterns import Patterns, matching
 from batchline.storage.records import Records, payloads
 from batchline.storage.shard import Index
 from batchline.storage.shards import Shards, open_shards
+from batchline.storage.spans import KERNEL_FROM
 from batchline.table import Table
 
 __all__ = ["Feature", "read_tfrecord"]
 
 _EXTENSIONS = [*with_suffixes("tfrecord", "tfrecords", "tfrec", "record"), "gz", "zlib", ""]
-_KERNEL_FROM = 4  # records; a look at one row should not wait for numba
 
 
 def read_tfrecord(patterns: Patterns, features: Mapping[str, Feature] | None = None) -> Dataset:
@@ -65,7 +65,7 @@ class TFRecords(Sharded):
     def read(self, rows: Rows, draws: Draws) -> Table:
         buffer, bounds = self.shards.read(self.shards.pieces(rows)[0])
         records = buffer, *payloads(buffer, bounds)
-        is_worth_trying = len(rows) >= _KERNEL_FROM and not self._step_lists
+        is_worth_trying = len(rows) >= KERNEL_FROM and not self._step_lists
         usual = self._usual_columns(*records) if is_worth_trying else None
         return Table(usual or self._columns(_parsed(*records)), np.arange(len(rows)))
 

@@ -1,4 +1,4 @@
-"""Reading ranges of many files in one call that needs no GIL.
+"""Reading stretches of many files in one call that needs no GIL.
 
 It is for Linux, whose `statx` is laid out alike on every processor. Python reads elsewhere.
 """
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from batchline.jit import helper, kernel
 from batchline.storage.posix import _close, _open, _pread
+from batchline.storage.spans import COPY
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
 _AT_EMPTY_PATH = 0x1000
@@ -29,8 +30,15 @@ Array = NDArray[Any]
 
 
 @kernel
-def read_pieces(
-    names: Array, facts: Array, files: Array, starts: Array, bounds: Array, out: Array, slots: Array
+def read_spans(
+    names: Array,
+    name_starts: Array,
+    stamps: Array,
+    files: Array,
+    starts: Array,
+    bounds: Array,
+    out: Array,
+    slots: Array,
 ) -> int:
     """Fill `out[bounds[i]:bounds[i + 1]]` from `starts[i]` in file `files[i]`, for i in `slots`.
 
@@ -43,11 +51,11 @@ def read_pieces(
         file, last = files[slots[first]], first
         while last < len(slots) and files[slots[last]] == file:
             last += 1
-        descriptor = _open(names[facts[file, 0] :].ctypes.data, _FLAGS)
+        descriptor = _open(names[name_starts[file] :].ctypes.data, _FLAGS)
         is_read = (
             descriptor >= 0
             and _read_all(descriptor, starts, bounds, out, slots[first:last])
-            and _is_unchanged(descriptor, facts[file], names[-1:], status)
+            and _is_unchanged(descriptor, stamps[file], names[-1:], status)
         )
         if descriptor >= 0:
             _close(descriptor)
@@ -80,13 +88,12 @@ def _read_all(descriptor: int, starts: Array, bounds: Array, out: Array, slots: 
 
 
 @helper
-def _is_unchanged(descriptor: int, facts: Array, no_name: Array, status: Array) -> bool:
-    if facts[1] == -1:  # a file that may grow
+def _is_unchanged(descriptor: int, stamp: Array, no_name: Array, status: Array) -> bool:
+    if stamp[0] == COPY[0]:
+        _futimens(descriptor, 0)
+    if stamp[0] < 0:
         return True
     if _statx(descriptor, no_name.ctypes.data, _AT_EMPTY_PATH, _SIZE_AND_TIME, status.ctypes.data):
         return False
-    if facts[2] == -1:  # a copy, whose time tells the unpack area when it was last used
-        _futimens(descriptor, 0)
-    elif facts[2] != status[_SECONDS] * 10**9 + status.view(np.uint32)[_NANOSECONDS]:
-        return False
-    return bool(facts[1] == status[_SIZE])
+    modified = status[_SECONDS] * 10**9 + status.view(np.uint32)[_NANOSECONDS]
+    return bool(stamp[0] == status[_SIZE] and stamp[1] == modified)

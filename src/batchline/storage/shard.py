@@ -6,7 +6,6 @@ import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
@@ -16,9 +15,10 @@ from numpy.typing import NDArray
 from batchline.digest import digest, sampled_rows
 from batchline.errors import DataError, UsageError
 from batchline.storage import access, compression
-from batchline.storage.cache_folder import Stored, remembered
+from batchline.storage.cache_folder import Stored, cache_folder, lock, recalled, remember
 from batchline.storage.remote import is_url
-from batchline.storage.unpacked import open_unpacked, unpacked_path
+from batchline.storage.spans import fill
+from batchline.storage.unpacked import discard, explained, open_unpacked, unpacked_path
 
 # The last byte of a copy says whether it holds all that was once compressed.
 _WHOLE, _CUT = b"\0", b"\1"
@@ -69,33 +69,43 @@ class Shard:
     path: str
     stamp: access.Stamp
     format: Format
-    copy_size: int = 0  # 0 if there is no copy
+    is_copied: bool = False
 
     @property
     def local_path(self) -> str:
         """Where the plain bytes are, unless they have been evicted."""
-        return str(unpacked_path(self._key)) if self.copy_size else self.path
+        return str(unpacked_path(self.key)) if self.is_copied else self.path
 
     @property
-    def _key(self) -> str:
+    def key(self) -> str:
         return digest(self.format.name, self.path, self.stamp, *self.format.options)
 
-    def read_into(self, pieces: list[tuple[int, memoryview]]) -> None:
-        """Fill each buffer from the place that comes with it."""
-        with self._whole_copy() if self.copy_size else access.open_file(self.path) as file:
-            assert isinstance(file, io.BufferedReader)
-            for start, buffer in pieces:
-                file.seek(start)
-                file.readinto(buffer)
-        if not self.copy_size:
-            access.require_unchanged(self.path, self.stamp)
+    def recover(self, pieces: list[tuple[int, memoryview]], expected: Any) -> None:
+        """Fill each buffer from the place that comes with it, after a read has failed.
 
-    def _scan(self) -> Stored:
-        access.settle(self.stamp.touched)
-        is_copied = is_url(self.path)
-        if not is_copied:
+        A copy that was evicted, or does not match the `expected` checksums, is made again.
+        """
+        if not self.is_copied:
             with access.open_file(self.path) as file:
-                is_copied = self.format.unpacker(file.read(_HEAD_BYTES)) is not None
+                for piece in pieces:
+                    fill(file, *piece)
+            return access.require_unchanged(self.path, self.stamp)
+        from batchline.storage.checksums import checksums
+
+        for _ in range(2):
+            with self._open_copy() as file:
+                is_whole = all(fill(file, *piece) for piece in pieces)
+            found = [checksums(np.asarray(out), [0], [len(out)])[0] for _, out in pieces]
+            if is_whole and found == expected.tolist():
+                return None
+            discard(self.key)
+        cause = f"its copy in the cache folder, {self.local_path}, keeps coming out damaged"
+        raise DataError(cause, self.path, remedy="Check the disk, or set BATCHLINE_CACHE.")
+
+    def scan(self) -> Stored:
+        """The index. That of a copy has a checksum for each piece."""
+        access.settle(self.stamp.touched)
+        is_copied = self.is_copied
         with self._open_copy() if is_copied else access.open_file(self.path) as file:
             size = file.seek(-is_copied, os.SEEK_END)
             is_cut = is_copied and file.read(1) == _CUT
@@ -106,16 +116,17 @@ class Shard:
             try:
                 index = self.format.scan(file, size)
             except DataError as error:
-                raise DataError(
-                    error.cause, self.path, error.row, error.byte, error.remedy
-                ) from None
+                place = self.path, error.row, error.byte
+                raise DataError(error.cause, *place, error.remedy) from None
             if is_cut:
                 _mark_cut(index, size)
             contents = digest(np.asarray(index.sizes, np.int64), _sampled(file, index))
+            sums = {"checksums": _checksums(file, index)} if is_copied else {}
         if not is_copied:
             access.require_unchanged(self.path, self.stamp)
         return {
             **index.extras,
+            **sums,
             "pieces": _compact([index.starts, index.sizes]),
             "counts": _compact(index.counts),
             "damage": np.array([(str(row), cause) for row, cause in index.damage.items()], str),
@@ -123,18 +134,7 @@ class Shard:
         }
 
     def _open_copy(self) -> IO[bytes]:
-        return open_unpacked(self._key, self._write_copy, self.path)
-
-    def _whole_copy(self) -> IO[bytes]:
-        """The copy, which is made again if something has cut it or added to it."""
-        for _ in range(2):
-            if os.fstat((file := self._open_copy()).fileno()).st_size == self.copy_size:
-                return file
-            file.close()
-            with suppress(OSError):
-                os.unlink(self.local_path)
-        cause = f"its copy in the cache folder, {self.local_path}, is damaged"
-        raise DataError(cause, self.path, remedy="Remove the copy.")
+        return open_unpacked(self.key, self._write_copy, self.path)
 
     def _write_copy(self, out: IO[bytes]) -> None:
         file = access.open_file(self.path, self.stamp)
@@ -168,8 +168,37 @@ class Shard:
 def indexed(path: str, format: Format) -> tuple[Shard, Stored]:
     """A file and its index, which is made first if the cache folder lacks it."""
     shard = Shard(path, access.stamp_of(path), format)
-    index = remembered(format.name, shard._key, shard._scan)
-    return replace(shard, copy_size=int(index["about"][1])), index
+    if (index := _recalled(shard)) is not None:
+        return replace(shard, is_copied="checksums" in index), index
+    if not _needs_copy(shard):
+        remember(format.name, shard.key, index := shard.scan())
+        return shard, index
+    shard = replace(shard, is_copied=True)
+    # Nothing vouches for a copy without an index, so one process makes both while others wait.
+    with explained(), lock(cache_folder() / format.name / shard.key):
+        if (index := _recalled(shard)) is None:
+            discard(shard.key)
+            remember(format.name, shard.key, index := shard.scan())
+    return shard, index
+
+
+def _recalled(shard: Shard) -> Stored | None:
+    index = recalled(shard.format.name, shard.key)
+    return index if index and (index["about"][1] == "0" or "checksums" in index) else None
+
+
+def _needs_copy(shard: Shard) -> bool:
+    if is_url(shard.path):
+        return True
+    with access.open_file(shard.path) as file:
+        return shard.format.unpacker(file.read(_HEAD_BYTES)) is not None
+
+
+def _checksums(copy: IO[bytes], index: Index) -> NDArray[np.uint32]:
+    from batchline.storage.checksums import checksums
+
+    # Pieces come in any order and size. This map is brief, and of a file that we have just made.
+    return checksums(np.memmap(copy, mode="r"), index.starts, np.add(index.starts, index.sizes))
 
 
 def _mark_cut(index: Index, size: int) -> None:

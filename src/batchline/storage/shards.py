@@ -1,17 +1,11 @@
-"""Many shards as one sequence of rows: the reader behind TFRecord, tar and lines.
-
-No file stays open between reads, so any number of shards needs one descriptor for each thread.
-Nothing is memory-mapped, because a mapped file that is cut kills the process.
-"""
+"""Many shards as one sequence of rows: the reader behind TFRecord, tar, lines and CSV."""
 
 from __future__ import annotations
 
 import itertools
-import os
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,11 +17,11 @@ from batchline.errors import DataError, Place
 from batchline.progress import progress
 from batchline.rng import Rows
 from batchline.storage.cache_folder import Stored
-from batchline.storage.limits import require_usual_record
+from batchline.storage.limits import RECORD, require_usual_record
 from batchline.storage.remote import is_url
 from batchline.storage.shard import Format, Shard, indexed
+from batchline.storage.spans import COPY, Files
 
-_KERNEL_FROM = 4  # pieces; a look at one row should not wait for numba
 _FETCHING_THREADS = 8
 
 
@@ -59,12 +53,20 @@ class Shards:
         self.first_rows = np.cumsum(
             [0, *(len(c) or n for c, n in zip(counts, pieces, strict=True))]
         )
-        self._first_pieces: Rows | None = None  # of each row, where rows have several
-        if any(map(len, counts)):
+        self._largest = int(self._sizes.max(initial=0))
+        self._first_pieces = None  # of each row, where rows have several
+        if len(self) < len(self._sizes):
             filled = [
                 c if len(c) else np.ones(n, c.dtype) for c, n in zip(counts, pieces, strict=True)
             ]
-            self._first_pieces = np.cumsum(np.concatenate([[0], *filled]), dtype=np.int64)
+            kind = np.uint32 if len(self._sizes) < 2**32 else np.int64
+            self._first_pieces = np.concatenate([np.zeros(1, kind), *filled]).cumsum(dtype=kind)
+        self._checksums = None  # of each piece, where some shards are copies
+        if any(shard.is_copied for shard in shards):
+            pairs = zip(indexes, pieces, strict=True)
+            self._checksums = np.concatenate(
+                [index.get("checksums", np.zeros(n, np.uint32)) for index, n in pairs]
+            )
         self._damage = {
             first + int(row): cause
             for first, index in zip(self.first_rows.tolist(), indexes, strict=False)
@@ -78,7 +80,7 @@ class Shards:
 
     def __getstate__(self) -> dict[str, Any]:
         # Another machine has another cache folder.
-        return {name: value for name, value in vars(self).items() if name != "_local_files"}
+        return {name: value for name, value in vars(self).items() if name != "_files"}
 
     def shard_of(self, row: int) -> int:
         return int(self.first_rows.searchsorted(row, "right")) - 1
@@ -94,56 +96,33 @@ class Shards:
         if self._damage and not self._damage.keys().isdisjoint(asked := rows.tolist()):
             row = next(row for row in asked if row in self._damage)
             raise DataError(self._damage[row], *self.locate(row))
-        places = np.arange(len(rows))
-        if self._first_pieces is None:
-            return rows, places
-        firsts = self._first_pieces[rows]
-        counts = self._first_pieces[rows + 1] - firsts
-        offsets = (firsts - (counts.cumsum() - counts)).repeat(counts)
-        return offsets + np.arange(len(offsets)), places.repeat(counts)
+        pieces, places = rows, np.arange(len(rows))
+        if self._first_pieces is not None:
+            firsts = self._first_pieces[rows].astype(np.int64)
+            counts = self._first_pieces[rows + 1] - firsts
+            offsets = (firsts - (counts.cumsum() - counts)).repeat(counts)
+            pieces, places = offsets + np.arange(len(offsets)), places.repeat(counts)
+        if self._largest > RECORD.value:
+            require_usual_record(self._sizes[pieces].max())
+        return pieces, places
 
     def read(self, pieces: Rows) -> tuple[NDArray[np.uint8], list[int]]:
         """The pieces end to end in a new buffer, and the bounds between them."""
-        sizes = self._sizes[pieces]
-        require_usual_record(sizes.max())
-        bounds = np.zeros(len(pieces) + 1, np.int64)
-        sizes.cumsum(out=bounds[1:])
-        buffer = workspace.empty((int(bounds[-1]),), np.uint8)
-        shards = self._piece_ends.searchsorted(pieces, "right")
-        starts = self._starts[pieces].astype(np.int64)
-        for slots in self._read_most(shards, starts, bounds, buffer):
+        shard_of = self._piece_ends.searchsorted(pieces, "right")
+        starts, sizes = self._starts[pieces], self._sizes[pieces]
+        checksums = None if self._checksums is None else self._checksums[pieces]
+        data, edges, failed = self._files.read(shard_of, starts, sizes, checksums)
+        bounds = edges.tolist()
+        for shard, group in itertools.groupby(sorted(failed, key=shard_of.item), shard_of.item):
             workspace.checkpoint()
-            wanted = [(int(starts[i]), buffer.data[bounds[i] : bounds[i + 1]]) for i in slots]
-            self._shards[shards[slots[0]]].read_into(wanted)
-        return buffer, bounds.tolist()
-
-    def _read_most(
-        self, shards: Rows, starts: Rows, bounds: Rows, buffer: NDArray[np.uint8]
-    ) -> Iterator[list[int]]:
-        """Read what the kernel can. Yield the other slots, a shard at a time."""
-        unread = shards.argsort(kind="stable")
-        if len(unread) >= _KERNEL_FROM and has_kernel():
-            from batchline.storage.linux import read_pieces
-
-            count = read_pieces(*self._local_files, shards, starts, bounds, buffer, unread)
-            unread = unread[:count]
-        return (list(slots) for _, slots in itertools.groupby(unread.tolist(), shards.item))
+            slots = list(group)
+            wanted = [(starts.item(i), data.data[bounds[i] : bounds[i + 1]]) for i in slots]
+            self._shards[shard].recover(
+                wanted, checksums if checksums is None else checksums[slots]
+            )
+        return data, bounds
 
     @cached_property
-    def _local_files(self) -> tuple[NDArray[np.uint8], Rows]:
-        """All paths, each ending in NUL; and for each its start, size and time (-1 for a copy)."""
-        names = [os.fsencode(shard.local_path) + b"\0" for shard in self._shards]
-        starts = itertools.accumulate(map(len, names), initial=0)
-        facts = [
-            (start, shard.copy_size, -1) if shard.copy_size else (start, *shard.stamp[:2])
-            for start, shard in zip(starts, self._shards, strict=False)
-        ]
-        return np.frombuffer(b"".join(names), np.uint8), np.array(facts, np.int64)
-
-
-@cache
-def has_kernel() -> bool:
-    """Whether `linux.read_pieces` can run here."""
-    import ctypes
-
-    return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "statx")
+    def _files(self) -> Files:
+        stamps = [COPY if shard.is_copied else shard.stamp[:2] for shard in self._shards]
+        return Files([shard.local_path for shard in self._shards], stamps)

@@ -44,7 +44,7 @@ def unpacked(key: str, write: Write, origin: str = "A file") -> Path:
     """
     path = unpacked_path(key)
     if not _mark_used(path):
-        with _explained():
+        with explained():
             path.parent.mkdir(parents=True, exist_ok=True)
             with lock(path):
                 if not path.exists():
@@ -58,6 +58,12 @@ def open_unpacked(key: str, write: Write, origin: str = "A file") -> IO[bytes]:
         path = unpacked(key, write, origin)
         with suppress(FileNotFoundError):
             return path.open("rb")
+
+
+def discard(key: str) -> None:
+    """Have an entry made again at its next use."""
+    with suppress(OSError):
+        unpacked_path(key).unlink()
 
 
 def _mark_used(path: Path) -> bool:
@@ -159,7 +165,7 @@ class _Bounded(io.RawIOBase):
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     """A cache folder that cannot be written is no row's fault, so `max_errors` must not hide it."""
     try:
         yield

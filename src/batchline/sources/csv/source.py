@@ -23,6 +23,7 @@ from batchline.sources.headers import common_columns
 from batchline.sources.row_groups.groups import Groups
 from batchline.sources.row_groups.reader import Reader
 from batchline.storage.shard import Shard, indexed
+from batchline.storage.shards import Shards
 from batchline.table import Table
 
 _MEND = "Look for a delimiter or a line break inside a value, or pass max_errors= to skip the row."
@@ -43,8 +44,7 @@ class Csv(Node):
         headers = {file.path: list(filter(None, file.survey.names)) for file in files}
         self.fields = tuple(common_columns(headers, chosen))
         schema = pa.schema([(name, _type_of(name, surveys)) for name in self.fields])
-        sizes = [list(zip(file.survey.rows, file.blocks[1], strict=True)) for file in files]
-        self._groups = Groups(files, sizes, schema)
+        self._groups = Groups(files, [file.sizes for file in files], schema)
         self._reader = Reader(self._groups, _WINDOW_BYTES)
         self._held = self._whole() if self._groups.stored.sum() <= _HELD_BYTES else None
         self._starts = np.cumsum([0, *map(len, surveys)])
@@ -91,24 +91,26 @@ class Csv(Node):
 
 @dataclass(frozen=True)
 class File:
-    """A file with its index. `blocks` are their starts, and their sizes."""
+    """A file with its index."""
 
     shard: Shard
-    blocks: list[list[int]] = field(compare=False)
+    blocks: Shards = field(compare=False)
+    sizes: list[tuple[int, int]] = field(compare=False)  # each block's good rows, and its bytes
     survey: Survey = field(compare=False)
 
     @classmethod
     def at(cls, path: str, delimiter: str | None, chosen: list[str] | None) -> File:
         shard, index = indexed(path, Blocks(path, delimiter, chosen))
-        return cls(shard, index["pieces"].tolist(), Survey.loaded(index))
+        survey = Survey.loaded(index)
+        sizes = list(zip(survey.rows, index["pieces"][1].tolist(), strict=True))
+        return cls(shard, Shards([shard], [index]), sizes, survey)
 
     @property
     def path(self) -> str:
         return self.shard.path
 
     def read(self, group: int, schema: pa.Schema) -> pa.Table:
-        starts, sizes = self.blocks
-        self.shard.read_into([(starts[group], block := memoryview(bytearray(sizes[group])))])
+        block, _ = self.blocks.read(np.array([group]))
         table = self.survey.dialect.cells(block.tobytes())[0][group == 0 :]  # less the header
         text = dict(zip(self.survey.names, table.columns, strict=True))
         return pa.table([converted(text[c.name], c.type) for c in schema], schema=schema)

@@ -69,8 +69,8 @@ class Survey:
         for column, (name, text) in enumerate(zip(self.names, table.columns, strict=True)):
             if not name and not pc.all(is_blank(text), min_count=0).as_py():
                 if column:
-                    cause = f"the first line, {header!r:.60}, has no name for column {column + 1}"
-                    raise DataError(cause, remedy=_HEADER_FIRST)
+                    cause = f"the first line, {','.join(self.names)!r:.60}, has no name for column"
+                    raise DataError(f"{cause} {column + 1}", remedy=_HEADER_FIRST)
                 self.names[0] = name = _UNNAMED
             if name and (chosen is None or name in chosen):
                 earlier = self.evidence.get(name) or Evidence(sum(self.rows))
@@ -100,7 +100,7 @@ class Blocks(Format):
         for start, block in dialect.blocks(file, len(head) - len(rows), size):
             _require_utf8(block, start)
             is_open = start + len(block) == size and dialect.ends_in_quotes(block)
-            closed = block + b'"' * is_open
+            closed = block + b'..."' * is_open
             if survey is None:
                 survey = _begun(closed, dialect)
             table, misfits = survey.dialect.cells(closed)

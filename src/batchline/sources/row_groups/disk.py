@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import warnings
-from contextlib import suppress
+import zlib
 from typing import IO
 
 import numpy as np
@@ -14,10 +15,11 @@ from batchline.digest import digest
 from batchline.rng import Rows
 from batchline.sources.row_groups.groups import Damaged, Groups
 from batchline.sources.row_groups.records import Pieces
-from batchline.storage.spans import read_spans
-from batchline.storage.unpacked import open_unpacked
+from batchline.storage.spans import COPY, Files
+from batchline.storage.unpacked import discard, open_unpacked, unpacked_path
 
-_FORMAT = "parquet-1"
+_FORMAT = "row-groups-1"
+_SEAL_BYTES = 4
 _MOST_GROUPS = 32  # in a pack, since they may decode to far more than their footer says
 _THRASHING = (
     "These files do not fit the cache folder, so shuffling them decodes row groups again "
@@ -26,9 +28,9 @@ _THRASHING = (
 
 
 class Disk:
-    """Packs of row groups, each a file of records and then their int64 bounds.
+    """Packs of row groups. Small neighbours share one, as opening a file costs ten reads.
 
-    Small neighbours share a pack of about `pack_bytes`, as opening a file costs ten reads.
+    A pack is records, their int64 bounds, their uint32 checksums, and a seal on those two tables.
     """
 
     def __init__(self, groups: Groups, pack_bytes: int) -> None:
@@ -37,64 +39,78 @@ class Disk:
         is_first = np.diff([groups.file_of, *marks], prepend=-1).any(axis=0)
         self._pack_of = is_first.cumsum() - 1
         self._firsts = np.append(np.flatnonzero(is_first), len(groups))
-        self._paths: dict[int, str] = {}
-        self._sizes = np.zeros(len(self._firsts) - 1, np.int64)
+        self._unloaded = set(range(len(self._firsts) - 1))
+        # The packs' bounds lie end to end, so a row's start is at its number plus its pack's.
+        self._bounds = np.zeros(groups.starts[-1] + len(self._unloaded), "<i8")
+        self._checksums = np.zeros(groups.starts[-1], "<u4")
+        columns = list(map(str, groups.schema))
+        files = [digest(_FORMAT, file, columns) for file in groups.files]
+        self._keys = [
+            digest(files[groups.file_of[first]], groups.number_of[first:stop].tolist())
+            for first, stop in itertools.pairwise(self._firsts.tolist())
+        ]
+        self._files = Files([str(unpacked_path(k)) for k in self._keys], [COPY] * len(self._keys))
         self._losses = 0
-
-    @functools.cached_property
-    def _bounds(self) -> Rows:
-        """The packs' bounds end to end, so a row's start is at its number plus its pack's."""
-        return np.zeros(self._groups.starts[-1] + len(self._sizes), np.int64)
 
     def gather(self, rows: Rows, group_of: Rows) -> Pieces | None:
         """The records, or None if some pack keeps being evicted before it can be read."""
         pack_of = self._pack_of[group_of]
-        is_used = np.bincount(pack_of) > 0
-        packs, file_of = np.flatnonzero(is_used), (is_used.cumsum() - 1)[pack_of]
         at = rows + pack_of
         for _ in range(2):
-            paths = [self._paths.get(pack) or self._unpack(pack) for pack in packs.tolist()]
+            for pack in self._unloaded.intersection(pack_of.tolist()) if self._unloaded else ():
+                self._load(pack)
             sizes = self._bounds[1:][at] - (starts := self._bounds[at])
-            data, is_read = read_spans(paths, file_of, starts, sizes, self._sizes[packs])
-            if (is_read := is_read & (sizes > 0)).all():
-                return Pieces.sized(data, sizes)
-            for group in np.unique(group_of[~is_read]).tolist():
+            data, bounds, failed = self._files.read(pack_of, starts, sizes, self._checksums[rows])
+            if not failed:
+                return Pieces(data, bounds)
+            for group in np.unique(group_of[failed]).tolist():
                 self._groups.refuse_if_damaged(group)
-            self.discard(group_of[~is_read])
+            for pack in np.unique(pack_of[failed]).tolist():
+                self._discard(pack)
         return None
 
-    def discard(self, groups: Rows) -> None:
-        """Have these unpacked anew: their packs were evicted or are damaged."""
-        for pack in np.unique(self._pack_of[groups]).tolist():
-            if path := self._paths.pop(pack, None):
-                with suppress(OSError):
-                    os.unlink(path)
-                self._losses += 1
-                if self._losses == 2 * len(self._sizes):
-                    warnings.warn(_THRASHING, stacklevel=1)
+    def _discard(self, pack: int) -> None:
+        """Have it unpacked anew: it was evicted or is damaged."""
+        if pack not in self._unloaded:
+            self._unloaded.add(pack)
+            discard(self._keys[pack])
+            self._losses += 1
+            if self._losses == 2 * len(self._keys):
+                warnings.warn(_THRASHING, stacklevel=1)
 
-    def _unpack(self, pack: int) -> str:
-        groups = range(*self._firsts[pack : pack + 2])
-        file, columns = self._groups.file(groups[0]), list(map(str, self._groups.schema))
-        key = digest(_FORMAT, file, self._groups.number_of[groups].tolist(), columns)
-        start, stop = self._groups.starts[[groups.start, groups.stop]] + pack
-        bounds = self._bounds[start : stop + 1]
-        with open_unpacked(key, functools.partial(self._write, groups), file.path) as copy:
-            self._sizes[pack] = size = copy.seek(0, os.SEEK_END)
-            copy.seek(max(size - bounds.nbytes, 0))
-            stored = np.frombuffer(copy.read().ljust(bounds.nbytes, b"\0"), "<i8")
-        bounds[:] = np.maximum.accumulate(stored.clip(0, size))  # damage cannot ask for more
-        self._paths[pack] = copy.name
-        return copy.name
+    def _load(self, pack: int) -> None:
+        """Learn where a pack's records lie. If its seal is broken, reading them will fail."""
+        groups, key = range(*self._firsts[pack : pack + 2]), self._keys[pack]
+        start, stop = self._groups.starts[[groups.start, groups.stop]]
+        bounds = self._bounds[start + pack : stop + pack + 1]
+        size = bounds.nbytes + self._checksums[start:stop].nbytes
+        write = functools.partial(self._write, groups, key)
+        with open_unpacked(key, write, self._groups.file(groups[0]).path) as copy:
+            copy.seek(max(copy.seek(0, os.SEEK_END) - size - _SEAL_BYTES, 0))
+            tables, seal = copy.read(size), copy.read()
+        if seal == _seal(key, tables):
+            bounds[:] = np.frombuffer(tables, "<i8", len(bounds))
+            self._checksums[start:stop] = np.frombuffer(tables, "<u4", offset=bounds.nbytes)
+        self._unloaded.discard(pack)
 
-    def _write(self, groups: range, out: IO[bytes]) -> None:
-        sizes = [np.zeros(1, np.int64)]
+    def _write(self, groups: range, key: str, out: IO[bytes]) -> None:
+        from batchline.storage.checksums import checksums
+
+        sizes, sums = [np.zeros(1, np.int64)], []
         for group in groups:
             try:
                 data, bounds = self._groups.decode(group)
-            except Damaged:  # its rows get empty records, and its neighbours stay good
+            except Damaged:  # its rows get empty records that fail, and its neighbours stay good
                 sizes.append(np.zeros(self._groups.rows[group], np.int64))
+                sums.append(np.zeros(self._groups.rows[group], np.uint32))
             else:
                 out.write(data[bounds[0] : bounds[-1]].data)
                 sizes.append(np.diff(bounds))
-        out.write(np.concatenate(sizes).cumsum().astype("<i8").data)
+                sums.append(checksums(data, bounds[:-1], bounds[1:]))
+        tables = np.concatenate(sizes).cumsum().astype("<i8").tobytes()
+        tables += np.concatenate(sums).astype("<u4").tobytes()
+        out.write(tables + _seal(key, tables))
+
+
+def _seal(key: str, tables: bytes) -> bytes:
+    return zlib.crc32(tables, zlib.crc32(key.encode())).to_bytes(_SEAL_BYTES, "little")

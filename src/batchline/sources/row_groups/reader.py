@@ -34,7 +34,7 @@ class Reader:
         self._recent: Rows = np.empty(0, np.int64)
         self._was_scattered, self._unjudged = False, 0
         self._has_disk = True
-        self._disk = Disk(groups, window // 256)
+        self._disk: Disk | None = None
         self._windows: dict[int, Window] = {}  # by process: a forked child may inherit held locks
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,13 +53,11 @@ class Reader:
             self._was_scattered, self._unjudged = self._is_scattered(recent), 0
         if self._was_scattered and (found := self._from_disk(rows, group_of)):
             window.clear()
-            try:
-                return self._unpack(found)
-            except ValueError:
-                self._disk.discard(group_of)
+            return self._unpack(found)
         return self._unpack(window.gather(rows - self._groups.starts[group_of], group_of))
 
     def _from_disk(self, rows: Rows, group_of: Rows) -> Pieces | None:
+        self._disk = self._disk or Disk(self._groups, self._size // 256)
         try:
             return self._disk.gather(rows, group_of)
         except UsageError:  # the cache folder cannot be written, or has no room
