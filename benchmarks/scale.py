@@ -8,11 +8,13 @@ the system's page cache. Each measurement runs in a fork, so this needs Linux or
 """
 
 import argparse
+import gc
 import json
 import os
 import shutil
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -109,6 +111,7 @@ SOURCES = {
         lambda path: bl.from_arrays(x=np.load(path / "x.npy", "r")),
     ),
 }
+FILE_FOR_EACH_ROW = ("images", "npy")
 
 
 def made(source, count):
@@ -124,29 +127,65 @@ def seconds_for(function, *arguments):
 
 
 def opening(source, path):
-    """The seconds to open it with an empty cache folder, and then in another process."""
-    shutil.rmtree(os.environ["BATCHLINE_CACHE"], ignore_errors=True)
+    """The seconds to open it for the first time, and then in another process."""
     return [forked(seconds_for, SOURCES[source][1], path) for _ in range(2)]
 
 
 def steady(source, path, seconds):
+    """Microseconds a row, and megabytes. Threads, as a move to processes would swamp both."""
+
     def loader():
-        return bl.Loader(SOURCES[source][1](path), BATCH_SIZE, shuffle=True, last="drop")
+        data = SOURCES[source][1](path)
+        return bl.Loader(data, BATCH_SIZE, shuffle=True, last="drop", executor="threads")
 
-    return measure(loader, SimpleNamespace(BATCH_SIZE=BATCH_SIZE), seconds)
+    run = measure(loader, SimpleNamespace(BATCH_SIZE=BATCH_SIZE, WARM_UP_SECONDS=0.5), seconds)
+    return 1e6 / run["samples_per_s"], run["memory_mb"]
 
 
-def growth(source, seconds):
-    """A line of the table. Each of its cells has the small dataset, and then the large."""
-    sizes = []
-    for count in ROWS, 10 * ROWS:
-        first, second = opening(source, path := made(source, count))
-        run = forked(steady, source, path, seconds)
-        sizes.append([first, second, 1e6 / run["samples_per_s"], run["memory_mb"]])
-    cells = [f"{small:.3g}, {large:.3g}" for small, large in zip(*sizes, strict=True)]
-    (*_, small_time, small_memory), (*_, large_time, large_memory) = sizes
-    per_row = (large_memory - small_memory) * 2**20 / (9 * ROWS)
-    return f"| {source} | {' | '.join(cells)} | {large_time / small_time:.2f} | {per_row:.0f} |"
+def index_bytes(source, path):
+    """What Python and NumPy hold for an open dataset that has been read all over."""
+
+    def used():
+        data = SOURCES[source][1](path)
+        for _ in range(2):
+            data.gather(np.random.default_rng(0).integers(len(data), size=4096))
+        return data
+
+    used()  # imports, and fills the cache folder
+    tracemalloc.start()
+    _data = used()
+    gc.collect()
+    return tracemalloc.get_traced_memory()[0]
+
+
+def bare_read(path):
+    """The microseconds that the system takes to open, read and close a file at random."""
+    names = [str(name) for name in path.glob("*/*")]
+    chosen = [
+        names[row].encode() for row in np.random.default_rng(0).permutation(len(names))[:ROWS]
+    ]
+    started = time.perf_counter()
+    for name in chosen:
+        os.read(descriptor := os.open(name, os.O_RDONLY), 4096)
+        os.close(descriptor)
+    return (time.perf_counter() - started) / len(chosen) * 1e6
+
+
+def growth(source, seconds, rounds):
+    """A line of the table. A cell with two figures has the small dataset's, and the large one's."""
+    counts = np.array([ROWS, 10 * ROWS])
+    paths = [made(source, count) for count in counts]
+    shutil.rmtree(os.environ["BATCHLINE_CACHE"], ignore_errors=True)
+    opens = np.array([opening(source, path) for path in paths]).T
+    index = np.array([forked(index_bytes, source, path) for path in paths])
+    runs = [[forked(steady, source, path, seconds) for path in paths] for _ in range(rounds)]
+    times, memory = np.median(runs, axis=0).T
+    rest = memory - index / 2**20
+    bare = [forked(bare_read, path) for path in paths] if source in FILE_FOR_EACH_ROW else []
+    cells = [", ".join(f"{x:.3g}" for x in pair) for pair in (*opens, times, bare, memory)]
+    ratios = f"{times[1] / times[0]:.2f} | {rest[1] / rest[0]:.2f}"
+    per_row = np.diff(index)[0] / np.diff(counts)[0]
+    return f"| {source} | {' | '.join(cells)} | {per_row:.0f} | {ratios} |"
 
 
 def first_batch(data, step=0):
@@ -172,6 +211,7 @@ def start_up():
         "filter, batched": lambda data: data.filter(lambda rows: rows["label"] % 2, batched=True),
         f"lookup of {len(keys):,} paths": lambda data: data.lookup("path", keys),
     }
+    shutil.rmtree(os.environ["BATCHLINE_CACHE"], ignore_errors=True)
     print(f"| {10 * ROWS:,} image files | seconds |\n|---|--:|")
     for name, seconds in zip(["open", "open again"], opening("images", path), strict=True):
         print(f"| {name} | {seconds:.2f} |", flush=True)
@@ -184,7 +224,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"start-up, {', '.join(SOURCES)}; default: all")
     parser.add_argument("--inputs", type=Path, help="the folder to keep inputs in")
-    parser.add_argument("--seconds", type=float, default=2.0, help="to time each loader")
+    parser.add_argument("--seconds", type=float, default=1.0, help="to time each loader")
+    parser.add_argument("--rounds", type=int, default=3, help="in which the two sizes take turns")
     options = parser.parse_args()
     parts = options.parts or ["start-up", *SOURCES]
     if unknown := set(parts) - {"start-up", *SOURCES}:
@@ -196,11 +237,12 @@ def main():
             start_up()
         if sources := [part for part in parts if part in SOURCES]:
             print(
-                f"| {ROWS:,} and {10 * ROWS:,} rows | open, s | open again, s | µs a row | MB "
-                "| time a row, ratio | bytes for each added row |\n|---|" + "--:|" * 6
+                f"| {ROWS:,} and {10 * ROWS:,} rows | open, s | open again, s | µs a row "
+                "| µs for a bare open and read, on one thread | MB | index, bytes a row "
+                "| time a row, ratio | memory less the index, ratio |\n|---|" + "--:|" * 8
             )
         for source in sources:
-            print(growth(source, options.seconds), flush=True)
+            print(growth(source, options.seconds, options.rounds), flush=True)
 
 
 if __name__ == "__main__":

@@ -198,16 +198,20 @@ def other_entries(folder, cache_folder):
     """The rest of the cache folder: each format's entry, less the paths and times in a listing."""
     images = write_images(folder / "listed", ["a/1.png", "a/b/é.png", "c/2.png"])
     (images / "c" / "notes.txt").touch()
-    with mock.patch("batchline.storage.listing._REMEMBERED_FROM", 1):
+    with mock.patch("batchline.storage.watching._REMEMBERED_FROM", 1):
         bl.read_images(images)
+        (arrays := folder / "arrays" / "a").mkdir(parents=True)
+        (arrays / "1.npy").touch()
+        bl.read_npy(arrays.parent)
     table().filter(lambda row: row["id"] != 1, key="golden")
     found = {}
-    for format in "listing-1", "filter-1":
+    for format in "listing-1", "npy-listing-1", "filter-1":
         [path] = cache_folder.glob(f"{format}/*.npz")
         found[format] = arrays_in(path)
-    watched = bytes(found["listing-1"]["watched"][1]).decode().replace(str(images), "")
-    found["listing-1"]["watched"][1] = watched
-    found["listing-1"]["stamps"][1] = list(np.shape(found["listing-1"]["stamps"][1]))
+    for format, root in ("listing-1", images), ("npy-listing-1", arrays.parent):
+        for name in found[format].keys() & {"watched", "root"}:
+            found[format][name][1] = bytes(found[format][name][1]).decode().replace(str(root), "")
+        found[format]["stamps"][1] = list(np.shape(found[format]["stamps"][1]))
 
     def copies(read):
         before = set(cache_folder.glob("unpacked-1/*"))

@@ -254,7 +254,7 @@ INDEXES = {  # how to write some data, and how to read it with such an index
 
 @pytest.mark.parametrize("format", INDEXES)
 def test_a_damaged_index_changes_no_row(format, tmp_path, cache_folder, dice, monkeypatch):
-    monkeypatch.setattr("batchline.storage.listing._REMEMBERED_FROM", 1)
+    monkeypatch.setattr("batchline.storage.watching._REMEMBERED_FROM", 1)
     write, read = INDEXES[format]
     write(tmp_path, [0, 1, 2], False)
     shutil.rmtree(cache_folder, ignore_errors=True)

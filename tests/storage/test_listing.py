@@ -10,7 +10,7 @@ from support import encoded, noise
 
 import batchline as bl
 from batchline.sources.images import ImageFolder
-from batchline.storage import listing
+from batchline.storage import watching
 from batchline.storage.folders import Names, packed
 from batchline.storage.listing import Group
 from batchline.vision.pictures import Decoding
@@ -18,7 +18,7 @@ from batchline.vision.pictures import Decoding
 
 @pytest.fixture
 def root(tmp_path, monkeypatch):
-    monkeypatch.setattr(listing, "_REMEMBERED_FROM", 3)
+    monkeypatch.setattr(watching, "_REMEMBERED_FROM", 3)
     for name in ["r/a/1.jpg", "r/a/x/y/2.jpg", "r/a/x-1/3.jpg", "r/b/4.jpg", "r/b/late", "o/5.jpg"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
@@ -63,6 +63,29 @@ def test_any_change_is_noticed(root, cache_folder, change):
     after = seen(root)
     shutil.rmtree(cache_folder / "listing-1")
     assert before != after == seen(root)
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_npy_folders_are_remembered_until_they_change(root, monkeypatch, change):
+    def paths():
+        node = bl.read_npy([root, root.parent / "more"]).node
+        return [node.locate(row).file for row in range(len(node))]
+
+    def walked():
+        folders = [*os.walk(root, followlinks=True)]
+        found = [os.path.join(folder, name) for folder, _, names in folders for name in names]
+        return [*sorted(p for p in found if p.endswith((".jpg", ".png"))), str(last)]
+
+    monkeypatch.setattr("batchline.sources.npy._EXTENSIONS", ("jpg", "png"))
+    (last := root.parent / "more" / "0.png").parent.mkdir()
+    last.touch()
+    expected = walked()
+    assert paths() == expected
+    with monkeypatch.context() as patch:
+        patch.delattr(os, "scandir")
+        assert paths() == expected
+    change(root)
+    assert paths() == walked()
 
 
 def test_two_million_paths_take_little_more_than_their_letters():

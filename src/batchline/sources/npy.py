@@ -19,12 +19,16 @@ from batchline.nodes import Node
 from batchline.progress import tracked
 from batchline.rng import Draws, Rows
 from batchline.storage.access import open_file, stamp_if_there, stamp_of
+from batchline.storage.cache_folder import Stored
 from batchline.storage.files import read_files
-from batchline.storage.folders import Names
+from batchline.storage.folders import Names, packed, unpacked
 from batchline.storage.limits import require_usual_record
-from batchline.storage.patterns import Patterns, matching, shared_start
+from batchline.storage.patterns import Patterns, as_texts, matching, shared_start
 from batchline.storage.remote import is_url
+from batchline.storage.watching import Watch, watched
 from batchline.table import Table
+
+_EXTENSIONS = ("npy",)
 
 
 def read_npy(patterns: Patterns) -> Dataset:
@@ -32,18 +36,35 @@ def read_npy(patterns: Patterns) -> Dataset:
 
     For one file that holds all the rows, use `from_arrays(x=np.load(path, mmap_mode="r"))`.
     """
-    return Dataset(NpyFiles(matching(patterns, ("npy",))))
+    texts = as_texts(patterns)
+    if not all(map(os.path.isdir, folders := list(map(os.path.expanduser, texts)))):
+        return Dataset(NpyFiles(_names(matching(texts, _EXTENSIONS))))
+
+    def search(watch: Watch) -> Stored:
+        return _names(matching(texts, _EXTENSIONS, watch.entries))
+
+    key = digest(list(map(os.path.abspath, folders)))
+    return Dataset(NpyFiles(watched("npy-listing-1", key, texts[0], search)))
+
+
+def _names(paths: Sequence[str]) -> Stored:
+    """The start that all the folders share, and the rest of each path."""
+    one_of_each = {path.rpartition("/")[0] or path: path for path in paths}.values()
+    root = shared_start(list(map(os.path.dirname, one_of_each)))
+    return {
+        "root": packed([root]),
+        "names": packed([path[len(root) :] for path in paths]),
+        "is_remote": np.array(any(map(is_url, one_of_each))),
+    }
 
 
 class NpyFiles(Node):
     fields = ("array", "path")
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        one_of_each = {path.rpartition("/")[0] or path: path for path in paths}.values()
-        folders = list(map(os.path.dirname, one_of_each))
-        self._root = shared_start(folders)
-        self._names = Names([path[len(self._root) :] for path in paths])
-        self._is_remote = any(map(is_url, paths))
+    def __init__(self, found: Stored) -> None:
+        [self._root] = unpacked(found["root"])
+        self._names = Names(found["names"])
+        self._is_remote = bool(found["is_remote"])
 
     def __len__(self) -> int:
         return len(self._names)

@@ -52,10 +52,17 @@ def recalled(kind: str, key: str) -> Stored | None:
         names = json.loads(archive.comment)
         if [f"{name}.npy" for name in names] != archive.namelist():
             return None  # neither list has a checksum, so each vouches for the other
-        members = {name: archive.read(f"{name}.npy") for name in names}  # whole, for its checksum
-        read = np.lib.format.read_array
-        return {name: read(io.BytesIO(data), allow_pickle=False) for name, data in members.items()}
+        return {name: _array_in(archive.read(f"{name}.npy")) for name in names}
     return None
+
+
+def _array_in(data: bytes) -> NDArray[Any]:
+    """A read-only view of a member that was read whole, and so has passed its checksum."""
+    np.lib.format.read_magic(file := io.BytesIO(data))
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+    return np.frombuffer(data, dtype, offset=file.tell()).reshape(
+        shape, order="F" if is_fortran else "C"
+    )
 
 
 def remember(kind: str, key: str, arrays: Stored) -> None:

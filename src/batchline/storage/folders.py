@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 from batchline.rng import Rows
 
+ListEntries = Callable[[str], tuple[list[str], list[str]]]
+
+_SEARCHED_BYTES = 1 << 16  # at a time, since malloc may keep what large temporaries took
+
 
 def entries(folder: str) -> tuple[list[str], list[str]]:
     """The sorted names of a folder's files, and of its folders."""
@@ -24,13 +28,8 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
     return sorted(files), sorted(folders)
 
 
-def walk(root: str, folder: str) -> Iterator[str]:
-    """The files at any depth under `root/folder`, relative to `root`, in torchvision's order."""
-    return (f"{relative}/{name}" for relative, names in subfolders(root, folder) for name in names)
-
-
 def subfolders(
-    root: str, folder: str, list_entries: Callable[[str], tuple[list[str], list[str]]] = entries
+    root: str, folder: str, list_entries: ListEntries = entries
 ) -> Iterator[tuple[str, list[str]]]:
     """`root/folder` and each folder under it, relative to `root` and sorted, with its files."""
     unvisited = [(folder, {os.path.realpath(root)})]
@@ -47,10 +46,13 @@ def subfolders(
 class Names:
     """Many names in one array of bytes, at a tenth of a list's memory. Each follows a NUL."""
 
-    def __init__(self, names: Sequence[str] | NDArray[np.uint8]) -> None:
-        self.packed = names if isinstance(names, np.ndarray) else packed(names)
-        gaps = np.append(np.flatnonzero(self.packed == 0), len(self.packed))
-        self._gaps = gaps.astype(np.min_scalar_type(len(self.packed)))
+    def __init__(self, packed: NDArray[np.uint8]) -> None:
+        self.packed = packed
+        count, filled = len(packed) - np.count_nonzero(packed), 0
+        self._gaps = np.full(count + 1, len(packed), np.min_scalar_type(len(packed)))
+        for start in range(0, len(packed), _SEARCHED_BYTES):
+            gaps = start + np.flatnonzero(packed[start : start + _SEARCHED_BYTES] == 0)
+            self._gaps[filled : (filled := filled + len(gaps))] = gaps
 
     def __len__(self) -> int:
         return len(self._gaps) - 1
@@ -65,3 +67,7 @@ class Names:
 def packed(names: Sequence[str], prefix: str = "") -> NDArray[np.uint8]:
     """The names as `Names` holds them. Such arrays can be joined."""
     return np.frombuffer(os.fsencode(f"\0{prefix}".join(["", *names])), np.uint8)
+
+
+def unpacked(names: NDArray[np.uint8]) -> list[str]:
+    return os.fsdecode(names.tobytes()).split("\0")[1:]

@@ -12,7 +12,7 @@ from typing import Any
 from batchline import checks
 from batchline.errors import UsageError, printable
 from batchline.storage import remote
-from batchline.storage.folders import subfolders, walk
+from batchline.storage.folders import ListEntries, entries, subfolders
 
 Pattern = str | os.PathLike[str]
 Patterns = Pattern | Iterable[Pattern]
@@ -23,7 +23,11 @@ _NOTES = re.compile(r"(readme|licen[cs]e|copying)\.txt")
 _SHARD_NUMBER = re.compile(r"-\d+(-of-\d+)?$")  # as in train.tfrecord-00003-of-00010
 
 
-def matching(patterns: Patterns, extensions: Collection[str] | None = None) -> list[str]:
+def matching(
+    patterns: Patterns,
+    extensions: Collection[str] | None = None,
+    list_entries: ListEntries = entries,
+) -> list[str]:
     """The absolute paths or URLs of the files meant, each once.
 
     Patterns and brace ranges keep their order, and what a glob or a folder holds is sorted.
@@ -33,21 +37,27 @@ def matching(patterns: Patterns, extensions: Collection[str] | None = None) -> l
             empty one takes numbered names without any, such as train-00003-of-00010. A README or
             a licence is not taken. Files that are named or globbed all are.
     """
-    is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes)
-    given: list[Any] = list(patterns) if is_many else [patterns]  # type: ignore[arg-type]
-    if not given or not all(isinstance(p, str | os.PathLike) and p != "" for p in given):
-        raise UsageError(f"Expected a path or a pattern, or a list of them, not {patterns!r}.")
-    texts = [os.fspath(pattern) for pattern in given]
     found: dict[str, None] = {}
-    for pattern in sorted(texts) if isinstance(patterns, Set) else texts:
+    for pattern in as_texts(patterns):
         for single in [pattern] if os.path.lexists(pattern) else _expanded(pattern):
-            find = _remote_files if remote.is_url(single) else _local_files
-            named, in_folders = find(single)
+            is_url = remote.is_url(single)
+            named, in_folders = (
+                _remote_files(single) if is_url else _local_files(single, list_entries)
+            )
             kept = _with_extensions(in_folders, extensions)
             if not named and not kept:
                 raise UsageError(_nothing_found(pattern, single, extensions if in_folders else ()))
             found.update(dict.fromkeys(sorted(named + kept)))
     return list(found)
+
+
+def as_texts(patterns: Patterns) -> list[str]:
+    is_many = isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes)
+    given: list[Any] = list(patterns) if is_many else [patterns]  # type: ignore[arg-type]
+    if not given or not all(isinstance(p, str | os.PathLike) and p != "" for p in given):
+        raise UsageError(f"Expected a path or a pattern, or a list of them, not {patterns!r}.")
+    texts = [os.fspath(pattern) for pattern in given]
+    return sorted(texts) if isinstance(patterns, Set) else texts
 
 
 def shared_start(paths: Collection[str]) -> str:
@@ -76,7 +86,7 @@ def _expanded(pattern: str) -> Iterator[str]:
         yield from _expanded(pattern[: braces.start()] + option + pattern[braces.end() :])
 
 
-def _local_files(pattern: str) -> tuple[list[str], list[str]]:
+def _local_files(pattern: str, list_entries: ListEntries) -> tuple[list[str], list[str]]:
     """The files that match, and those in the folders that match."""
     path = Path(os.path.abspath(os.path.expanduser(pattern)))
     # As far as the path exists it is meant literally, whatever brackets it has.
@@ -87,8 +97,9 @@ def _local_files(pattern: str) -> tuple[list[str], list[str]]:
         matches = [m for m in found if "__MACOSX" not in m[len(str(base)) :] and not _leads_up(m)]
     folders = {match for match in matches if os.path.isdir(match)}
     inside: list[str] = []
-    for parent, folder in map(os.path.split, folders):
-        inside += map(os.path.join(parent, "").__add__, walk(parent, folder))
+    for parent, top in map(os.path.split, folders):
+        for folder, names in subfolders(parent, top, list_entries):
+            inside += map(f"{os.path.join(parent, folder)}/".__add__, names)
     return [match for match in matches if match not in folders], inside
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from batchline.errors import DataError
 from batchline.storage import compression
-from batchline.storage.folders import Names
+from batchline.storage.folders import packed
 from batchline.storage.shard import Format, Index
 
 _BLOCK = 512
@@ -54,7 +54,7 @@ class Samples(Format):
             )
         members = [member for row in rows for member in row.values()]
         extras = {
-            "keys": Names(keys).packed,
+            "keys": packed(keys),
             "extensions": np.array(list(numbers), str),
             "fields": np.array(fields, np.uint16),
         }
