@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import weakref
 from typing import Any
@@ -19,7 +20,7 @@ Bytes = NDArray[np.uint8]
 
 def aligned(size: int) -> Bytes:
     raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % ALIGNMENT  # the quickest way
     return raw[start : start + size]
 
 

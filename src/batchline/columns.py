@@ -23,7 +23,6 @@ C = TypeVar("C", bound="Column")
 Array = NDArray[Any]
 
 _COMPILED_FROM_BYTES, _COMPILED_FROM_ROWS = 256 << 10, 64  # less is not worth loading a kernel for
-_GATHERED_FROM = 1 << 20  # bytes; NumPy is not far behind here
 
 
 class Column(ABC):
@@ -134,7 +133,7 @@ class Dense(Arrays):
         # `take` would first copy the whole of any other base, and buffers `out` unless it clips.
         if self.rows is None or not (fits and flags.c_contiguous and flags.aligned):
             _place(self.array, out, fill)
-        elif out.nbytes >= _GATHERED_FROM and out.flags.c_contiguous:
+        elif out.nbytes >= _COMPILED_FROM_BYTES and out.flags.c_contiguous:
             from batchline.copying import take_rows
 
             take_rows(base, self.rows, out)
@@ -163,10 +162,13 @@ class Ragged(Arrays):
     @classmethod
     def of(cls, arrays: Sequence[Array], dtype: np.dtype[Any] | None = None) -> Ragged:
         """Hold one or more arrays, which `write` casts to `dtype` (by default the first's)."""
-        sizes = itertools.chain.from_iterable(map(attrgetter("shape"), arrays))
-        shapes = np.fromiter(sizes, np.int64).reshape(len(arrays), arrays[0].ndim)
+        listed, rank = list(map(attrgetter("shape"), arrays)), arrays[0].ndim
+        if listed.count(listed[0]) == len(listed):
+            shapes = np.array(listed[:1], np.int64).repeat(len(listed), axis=0)
+        else:
+            shapes = np.fromiter(itertools.chain.from_iterable(listed), np.int64).reshape(-1, rank)
         dtype = _native(arrays[0].dtype if dtype is None else dtype)
-        is_plain = all(array.flags.c_contiguous for array in arrays)
+        is_plain = all(map(attrgetter("flags.c_contiguous"), arrays))
         is_plain = is_plain and [array.dtype for array in arrays].count(dtype) == len(arrays)
         return cls(object_array(arrays), dtype, shapes, is_plain)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,6 +24,9 @@ Span = range | Rows  # the positions of one batch; those past the end lie in lat
 Assemble = Callable[[Table, Sequence[int]], list[Any]]
 
 _OBJECT_BYTES = 48  # a number or an empty string, and the reference to it
+_AT_HAND_BYTES = (
+    512 << 10
+)  # of batches that wait for a function, so that it finds them in the cache
 _SKIP_REMEDY = "Run `batchline check` to list bad rows, or pass max_errors= to skip them."
 
 
@@ -58,6 +61,9 @@ class Result:
     errors: Sequence[DataError] = ()  # the bad rows that were left out
     failure: Exception | None = None  # to raise when this batch's turn comes
 
+    def __reduce__(self) -> tuple[Any, ...]:  # several times as fast as pickling slots
+        return Result, (self.batch, self.rows, self.dropped, self.errors, self.failure)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -83,11 +89,11 @@ def run(job: Job, epoch: int, spans: Sequence[Span]) -> Outcome:
 
 def make(job: Job, epoch: int, spans: Sequence[Span]) -> list[Result]:
     """A batch for each span. Small batches are made together, to share the fixed costs."""
-    positions = [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
-    results = _assembled(job, epoch, positions)
-    if job.batch_functions or job.fill_to is not None:
-        results = [_finished(job, epoch, *pair) for pair in zip(positions, results, strict=True)]
-    return results
+    batches = [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
+    if len(batches) > 1:
+        with suppress(Exception):  # it comes again below, where it is plain whose it is
+            return _finished_all(job, epoch, batches, _attempt(job, epoch, batches))
+    return _finished_all(job, epoch, batches, [_alone(job, epoch, each) for each in batches])
 
 
 def as_rows(table: Table, bounds: Sequence[int]) -> list[Any]:
@@ -96,33 +102,43 @@ def as_rows(table: Table, bounds: Sequence[int]) -> list[Any]:
     return [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
-def _assembled(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
+def _alone(job: Job, epoch: int, positions: Rows) -> Result:
     with suppress(Exception):
-        return _attempt(job, epoch, batches)
-    if len(batches) == 1:
-        return [_without_bad_rows(job, epoch, batches[0])]
-    return [_assembled(job, epoch, [positions])[0] for positions in batches]
+        return next(_attempt(job, epoch, [positions]))
+    return _without_bad_rows(job, epoch, positions)
 
 
-def _attempt(job: Job, epoch: int, batches: list[Rows]) -> list[Result]:
+def _attempt(job: Job, epoch: int, batches: list[Rows]) -> Iterator[Result]:
     positions = np.concatenate(batches) if len(batches) > 1 else batches[0]
     if not positions.size:
-        return [Result() for _ in batches]
+        yield from (Result() for _ in batches)
+        return
     rows, draws = rows_and_draws(job, epoch, positions)
     table = _read(job.node, rows, draws)
     asked = list(itertools.accumulate(map(len, batches), initial=0))
     bounds = asked if len(table) == len(rows) else np.searchsorted(table.slots, asked).tolist()
+    made = _assembled(job, table, sorted(set(bounds)))
     try:
-        with workspace.stage("collate"):
-            made = iter(job.assemble(table, sorted(set(bounds))) if len(table) else ())
+        for batch, (start, stop) in zip(batches, itertools.pairwise(bounds), strict=True):
+            count = stop - start
+            yield Result(next(made) if count else None, count, len(batch) - count)
     except DataError as error:
         if error.file is None and error.row is not None:  # collation knows only the slot
             raise _located(error, job.node, int(rows[error.row])) from None
         raise
-    return [
-        Result(next(made) if stop > start else None, stop - start, len(batch) - (stop - start))
-        for batch, (start, stop) in zip(batches, itertools.pairwise(bounds), strict=True)
-    ]
+
+
+def _assembled(job: Job, table: Table, bounds: list[int]) -> Iterator[Any]:
+    """The batches between the bounds: all at once, or for functions a few at a time."""
+    first, count = 0, 1 if job.batch_functions else len(bounds)
+    while len(some := bounds[first : first + count + 1]) > 1:
+        part = table if len(some) == len(bounds) else table.take(slice(some[0], some[-1]))
+        with workspace.stage("collate"):
+            made = job.assemble(part, [bound - some[0] for bound in some])
+        if not first and len(some) < len(bounds):
+            count = _AT_HAND_BYTES // (_weight(made[0])[0] + 1) + 1
+        first += len(made)
+        yield from made
 
 
 def rows_and_draws(job: Job, epoch: int, positions: Rows) -> tuple[Rows, Draws]:
@@ -160,7 +176,7 @@ def _without_bad_rows(job: Job, epoch: int, positions: Rows) -> Result:
     good = []
     for position in positions[:, None]:
         try:
-            _attempt(job, epoch, [position])
+            next(_attempt(job, epoch, [position]))
             good.append(position[0])
         except Exception as error:
             if isinstance(error, UsageError) and not _is_fault_of_row(job, error):
@@ -170,7 +186,7 @@ def _without_bad_rows(job: Job, epoch: int, positions: Rows) -> Result:
             if len(errors) > job.max_errors:
                 return Result(errors=errors)
     try:
-        return replace(_attempt(job, epoch, [np.array(good, np.int64)])[0], errors=errors)
+        return replace(next(_attempt(job, epoch, [np.array(good, np.int64)])), errors=errors)
     except Exception as error:  # the rows are good, but do not go together
         return Result(errors=errors, failure=error)
 
@@ -182,7 +198,7 @@ def _is_fault_of_row(job: Job, error: UsageError) -> bool:
     in_order = replace(job, rows_at=None)
     for row in sampled_rows(len(job.node), most=16):
         with suppress(Exception):
-            if _attempt(in_order, 0, [np.array([row])])[0].rows:
+            if next(_attempt(in_order, 0, [np.array([row])])).rows:
                 return True
     return False
 
@@ -198,6 +214,14 @@ def _located(error: Exception, node: Node, row: int) -> DataError:
         located = DataError(f"{type(error).__name__}: {error}", file, row, byte, _SKIP_REMEDY)
         located.__cause__ = error
     return located
+
+
+def _finished_all(
+    job: Job, epoch: int, batches: list[Rows], results: Iterable[Result]
+) -> list[Result]:
+    if not job.batch_functions and job.fill_to is None:
+        return list(results)
+    return [_finished(job, epoch, *pair) for pair in zip(batches, results, strict=True)]
 
 
 def _finished(job: Job, epoch: int, positions: Rows, result: Result) -> Result:
@@ -222,7 +246,7 @@ def _mapped(job: Job, epoch: int, positions: Rows, batch: Any) -> Any:
             later, position = np.divmod(positions[:1], len(job.node))
             draws = Draws(derive(job.seed, epoch + later.item(), "batches"), position)
         with workspace.stage(function.name):
-            [batch] = function([batch], draws)
+            [batch] = function((batch,), draws)
         if batch is None:
             raise UsageError(f"{function.name} returned None. It must return the batch.")
     return batch
@@ -245,7 +269,7 @@ def blank(job: Job) -> Any:
     """A batch of `job.fill_to` masked rows, shaped after the dataset's first good row."""
     in_order = replace(job, rows_at=None)
     for row in range(len(job.node)):
-        [result] = _assembled(in_order, 0, [positions := np.array([row])])
+        result = _alone(in_order, 0, positions := np.array([row]))
         if result.failure:
             raise result.failure
         if result.rows:

@@ -61,10 +61,15 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return (workspace.pool if (workspace := _current.get(None)) else _no_pool).empty(shape, dtype)
 
 
+def cancellation() -> Callable[[], bool]:
+    """The function that says whether this task was cancelled. For quick loops, fetch it once."""
+    workspace = _current.get(None)
+    return workspace.cancelled.is_set if workspace and workspace.cancelled else bool
+
+
 def checkpoint() -> None:
     """Leave the task if it was cancelled. Call this once per row in slow loops."""
-    workspace = _current.get(None)
-    if workspace and workspace.cancelled and workspace.cancelled.is_set():
+    if cancellation()():
         raise Cancelled
 
 

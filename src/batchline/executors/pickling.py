@@ -1,4 +1,4 @@
-"""Pickles that go between a program and its own workers. Arrays travel beside them, uncopied."""
+"""Pickles that go between a program and its own workers. Large arrays travel beside them."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ import numpy as np
 from batchline.executors import memmaps
 from batchline.executors.base import Untransferable, WorkerTraceback
 from batchline.ops.generators import held_by
-from batchline.task import Job
+from batchline.task import Job, Result
 
-Parts = Sequence[Any]  # buffers: a pickle, and then the memory of each array in it
+Parts = Sequence[Any]  # buffers: a pickle, and then the memory of each large array in it
+BESIDE_FROM = 16 << 10  # bytes; a smaller array is sooner copied than looked after
 
 # What scripts set at their top for their datasets' sake. A worker does not run the script.
 _SETTINGS = [("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS")]
@@ -55,7 +56,7 @@ def load_job(parts: Parts) -> Job:
         __import__(module)
         setattr(sys.modules[module], name, value)
     for generator in held_by(job):  # or the copy in every worker would make the same draws
-        generator.seed(secrets.randbits(64))
+        next(generator.seeding(np.array([secrets.randbits(64)], np.uint64)))
     _received_classes.update({kind: key for key, kind in classes.items()})
     return job
 
@@ -79,11 +80,18 @@ def load(parts: Parts) -> Any:
     return pickle.loads(parts[0], buffers=parts[1:])
 
 
+def _is_kept_inside(beside: list[pickle.PickleBuffer], buffer: pickle.PickleBuffer) -> bool:
+    if buffer.raw().nbytes < BESIDE_FROM:
+        return True
+    beside.append(buffer)
+    return False
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self) -> None:
         self._file = io.BytesIO()
         self._buffers: list[pickle.PickleBuffer] = []
-        super().__init__(self._file, 5, self._buffers.append)
+        super().__init__(self._file, 5, functools.partial(_is_kept_inside, self._buffers))
 
     def parts(self, value: Any) -> Parts:
         self.dump(value)
@@ -135,6 +143,8 @@ def _is_importable(package: str, path: tuple[str, ...]) -> bool:
 
 class _ReplyPickler(_Pickler):
     def reducer_override(self, value: Any) -> Any:
+        if type(value) in (np.ndarray, Result):  # there is one for every batch
+            return NotImplemented
         if isinstance(value, type) and value in _received_classes:
             return _sent_class, (_received_classes[value],)
         if isinstance(value, BaseException):

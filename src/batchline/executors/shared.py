@@ -19,11 +19,10 @@ from typing import Any
 import numpy as np
 
 from batchline.buffers import ALIGNMENT, Bytes, Pool, aligned
-from batchline.executors.pickling import Parts
+from batchline.executors.pickling import BESIDE_FROM, Parts
 
 Parcel = list[bytes | tuple[int, int]]  # each part, or its offset and size in the file
 
-_SHARED_FROM = 16 << 10  # smaller parts are as quick to send in the message
 _MOST_REGIONS = 48  # each holds a descriptor in the worker
 _MOST_READS = 1024  # IOV_MAX
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
@@ -84,7 +83,7 @@ class SharedPool(Pool):
         """Say where parts are, and what must be held until the parent has read them."""
         parts = [np.frombuffer(part, np.uint8) for part in parts]
         strays = [
-            i for i, p in enumerate(parts) if p.size >= _SHARED_FROM and self._place(p) is None
+            i for i, p in enumerate(parts) if p.size >= BESIDE_FROM and self._place(p) is None
         ]
         if strays and self._file:
             bounds = list(itertools.accumulate((parts[i].size for i in strays), initial=0))

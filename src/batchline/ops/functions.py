@@ -58,11 +58,12 @@ class UserFunction:
 
     def __call__(self, values: Iterable[Any], draws: Draws | None) -> Iterator[Any]:
         """The function's result for each value. If it is random, `draws` has a row for each."""
-        function = self.function
+        function, cancelled = self.function, workspace.cancellation()
         rngs = generators(draws) if draws and self.is_random else None
         try:
             for value in values:
-                workspace.checkpoint()
+                if cancelled():
+                    raise workspace.Cancelled
                 yield function(value, rng=next(rngs)) if rngs else function(value)
         except StopIteration as error:  # it would end the user's loop as if the epoch were over
             raise RuntimeError(f"{self.name} raised StopIteration") from error
@@ -148,10 +149,13 @@ def _lazy_rows(table: Table) -> Iterable[Any]:
     """The rows, each made in its turn. Thousands alive at once would bring on full collections."""
     if table.form is not dict:
         return table.rows()
-    fields = list(map(dict.copy, repeat(dict.fromkeys(table.columns, _UNREAD), len(table))))
+    fields: Iterable[dict[Key, Any]]
+    fields = map(dict.copy, repeat(dict.fromkeys(table.columns, _UNREAD), len(table)))
     for key, column in table.columns.items():
-        for index in columns.absent(column):
-            del fields[index][key]
+        if lacking := columns.absent(column):
+            fields = list(fields)
+            for index in lacking:
+                del fields[index][key]
     return map(Row, fields, repeat(_Readers(lambda key: table.columns[key].reader())), count())
 
 

@@ -7,17 +7,20 @@ import itertools
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchline.columns import Array
 from batchline.digest import inputs_of, is_generator, library_of
 
 _MOST_ITEMS = 256  # of one list or dict; a longer one holds rows, and not transforms
 _MOST_OBJECTS = 50_000
+_COMPILED_FROM = 256  # rows; a task has so many only where they are quick to read
+_GLOBAL = vars(random)["seed"].__self__  # the module's functions are its methods
 _LEAVES = (str, bytes, int, float, type(None), np.ndarray, np.generic, ModuleType)
 
 
@@ -26,13 +29,13 @@ class Generator(NamedTuple):
 
     state: Callable[[], Any]
     restore: Callable[[Any], Any]
-    seed: Callable[[int], Any]  # takes 64 random bits
+    seeding: Callable[[Array], Iterator[Any]]  # each step seeds it with the next 64 random bits
 
 
 def global_generators() -> list[Generator]:
     """Those of `random`, of NumPy and, once it is imported, of torch."""
     torch = torchs_default()
-    return [_python(random), _legacy(np.random), *([_torch(torch)] if torch else [])]
+    return [_python(_GLOBAL), _legacy(np.random), *([_torch(torch)] if torch else [])]
 
 
 def torchs_default() -> Any:
@@ -103,21 +106,28 @@ def _wrapped(generator: Any) -> Generator:
 
 # These three are Mersenne Twisters, so equal seeds would give them equal draws.
 def _python(generator: Any) -> Generator:
-    return Generator(generator.getstate, generator.setstate, generator.seed)
+    def seeding(bits: Array) -> Iterator[Any]:
+        if len(bits) < _COMPILED_FROM or type(generator) is not random.Random:
+            return map(generator.seed, bits.tolist())
+        from batchline.ops import twister
+
+        return twister.seeding(generator, bits)
+
+    return Generator(generator.getstate, generator.setstate, seeding)
 
 
 def _legacy(generator: Any) -> Generator:
-    def seed(bits: int) -> None:
-        generator.seed(bits >> 32)
+    def seeding(bits: Array) -> Iterator[Any]:
+        return map(generator.seed, (bits >> 32).tolist())
 
-    return Generator(lambda: generator.get_state(False), generator.set_state, seed)
+    return Generator(lambda: generator.get_state(False), generator.set_state, seeding)
 
 
 def _torch(generator: Any) -> Generator:
-    def seed(bits: int) -> None:
-        generator.manual_seed(bits & 0xFFFFFFFF)
+    def seeding(bits: Array) -> Iterator[Any]:
+        return map(generator.manual_seed, (bits & 0xFFFFFFFF).tolist())
 
-    return Generator(generator.get_state, generator.set_state, seed)
+    return Generator(generator.get_state, generator.set_state, seeding)
 
 
 def _numpy(generator: np.random.Generator) -> Generator:
@@ -126,4 +136,7 @@ def _numpy(generator: np.random.Generator) -> Generator:
     def restore(state: Any) -> None:
         source.state = state
 
-    return Generator(lambda: source.state, restore, lambda bits: restore(type(source)(bits).state))
+    def seeding(bits: Array) -> Iterator[Any]:
+        return map(restore, (type(source)(seed).state for seed in bits.tolist()))
+
+    return Generator(lambda: source.state, restore, seeding)

@@ -12,6 +12,7 @@ import numpy as np
 
 from batchline import workspace
 from batchline.collation import with_tuples
+from batchline.columns import Array
 from batchline.dataset import Dataset
 from batchline.digest import code_digest, digest, sampled_rows
 from batchline.errors import UsageError
@@ -74,27 +75,27 @@ class Indexable(Node):
 
     def read(self, rows: Rows, draws: Draws) -> Table:
         is_seeded = self.is_foreign and workspace.current().owns_process
-        with _Seeding(self._held, draws) if is_seeded else nullcontext() as generators:
-            values = self._together(rows.tolist(), generators) or [
-                self._row(row, slot, generators) for slot, row in enumerate(rows.tolist())
-            ]
+        with _Seeding(self._held, draws) if is_seeded else nullcontext() as seeding:
+            numbers = rows.tolist()
+            values = self._together(numbers, seeding) or self._in_turn(numbers, seeding)
         slots = [slot for slot, v in enumerate(values) if v is not None and v is not DROP]
-        table = Table.from_rows(with_tuples([values[s] for s in slots]), np.array(slots, np.int64))
+        values = values if len(slots) == len(values) else [values[slot] for slot in slots]
+        table = Table.from_rows(with_tuples(values), np.array(slots, np.int64))
         return table.ordered(self._order) if self._order else table
 
-    def _row(self, row: int, slot: int, generators: _Seeding | None) -> Any:
-        workspace.checkpoint()
-        if generators is None:
-            return self._source[row]
-        generators.seed(slot)
-        value = self._source[row]
-        # The object may import torch only now, too late for it to be seeded.
-        return self._row(row, slot, generators) if generators.found_torch() else value
+    def _in_turn(self, rows: list[int], seeding: _Seeding | None) -> list[Any]:
+        values, source, cancelled = [], self._source, workspace.cancellation()
+        for row, _ in zip(rows, seeding.turns() if seeding else rows, strict=True):
+            if cancelled():
+                raise workspace.Cancelled
+            values.append(source[row])
+        # The object may have imported torch only now, too late for it to be seeded.
+        return self._in_turn(rows, seeding) if seeding and seeding.found_torch() else values
 
-    def _together(self, rows: list[int], generators: _Seeding | None) -> list[Any] | None:
+    def _together(self, rows: list[int], seeding: _Seeding | None) -> list[Any] | None:
         """The rows at once: from `__getitems__`, while that gives just what `obj[i]` would."""
         if not self.is_foreign:
-            return [self._source[row] for row in rows]
+            return list(map(self._source.__getitem__, rows))
         if not self._reads_together or len(rows) < 2:
             return None
         try:
@@ -105,7 +106,7 @@ class Indexable(Node):
                 is_alike = digest(alone) == digest(values[:_COMPARED_ROWS])
         except Exception:  # perhaps a bad row, which reading them one by one will find
             return None
-        if not is_alike or (generators and generators.were_used()):
+        if not is_alike or (seeding and seeding.were_used()):
             self._reads_together = False
             return None
         self._is_compared = True
@@ -164,11 +165,24 @@ class _Seeding:
     """Seeds the global generators and an object's own for each row, and then puts them back."""
 
     def __init__(self, held: list[Generator], draws: Draws) -> None:
-        self._global_seeds: list[int] = draws.fork("globals").bits().tolist()
-        self._has_torch, shared = bool(torchs_default()), global_generators()
-        self._seeds = [self._global_seeds] * len(shared)
-        self._seeds += draws.fork("held").bits(len(held)).T.tolist() if held else []
-        self._saved = [(generator, generator.state()) for generator in [*shared, *held]]
+        self._saved: list[tuple[Generator, Any]] = []
+        self._bits: list[Array] = []
+        self._has_torch, self._global_bits = bool(torchs_default()), draws.fork("globals").bits()
+        for generator in global_generators():
+            self._add(generator, self._global_bits)
+        for generator, bits in zip(
+            held, draws.fork("held").bits(len(held)).T if held else (), strict=True
+        ):
+            self._add(generator, bits)
+
+    def _add(self, generator: Generator, bits: Array) -> None:
+        self._saved.append((generator, generator.state()))
+        self._bits.append(bits)
+
+    def turns(self) -> Iterator[Any]:
+        """Each step seeds them all for the next row."""
+        each = zip(self._saved, self._bits, strict=True)
+        return zip(*(generator.seeding(bits) for (generator, _), bits in each), strict=True)
 
     def __enter__(self) -> _Seeding:
         return self
@@ -181,14 +195,9 @@ class _Seeding:
         """Whether torch has been imported since the last call."""
         if self._has_torch or not torchs_default():
             return False
-        self._has_torch, torch = True, global_generators()[-1]
-        self._saved.append((torch, torch.state()))
-        self._seeds.append(self._global_seeds)
+        self._has_torch = True
+        self._add(global_generators()[-1], self._global_bits)
         return True
-
-    def seed(self, slot: int) -> None:
-        for (generator, _), seeds in zip(self._saved, self._seeds, strict=True):
-            generator.seed(seeds[slot])
 
     def were_used(self) -> bool:
         return self.found_torch() or any(
