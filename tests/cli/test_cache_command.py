@@ -47,7 +47,11 @@ def store_everything(folder):
     numbers.filter(lambda row: row["x"] > 1, key="large")
     for number in range(2000):
         (folder / f"{number}.jpg").touch()
+        (folder / f"{number}.npy").touch()
     bl.read_images(folder, classes=False)
+    bl.read_npy(folder)
+    (folder / "a.csv.gz").write_bytes(gzip.compress(b"x\n1\n"))
+    bl.read_csv(folder / "a.csv.gz")
     return lines
 
 

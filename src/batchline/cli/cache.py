@@ -23,8 +23,8 @@ from batchline.storage.cache_folder import cache_folder
 _KEY = "[0-9a-f]{32}"
 _STORED = rf"(\.partial-\w+/)?{_KEY}\.npz|\.partial-\w+/\.batchline-(lock|host)"
 _KINDS = [  # a folder's name in any version of its format, its files' names, and what they hold
-    (r"(tfrecord|tfrecord-features|tar|lines|lmdb-keys)-\d+", _STORED, "indexes"),
-    (r"listing-\d+", _STORED, "image listings"),
+    (r"(tfrecord|tfrecord-features|tar|lines|csv|lmdb-keys)-\d+", _STORED, "indexes"),
+    (r"(npy-)?listing-\d+", _STORED, "listings"),
     (r"filter-\d+", _STORED, "filter answers"),
     (r"unpacked-\d+", rf"{_KEY}(\.partial)?", "unpacked copies"),
     (rf"rows-\d+-{_KEY}", r"index|[0-9a-f]{16}\.records", "cached rows"),
