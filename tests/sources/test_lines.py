@@ -139,6 +139,23 @@ def test_lines_with_lists_of_integers_read_as_json_reads_them(tmp_path_factory, 
     assert json.dumps(rows) == json.dumps(expected)
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ['{"a": [1', "2]}, {}"],
+        ['{"a": "x', 'y"}, {}'],
+        ["{}, {}", '{"a": "\\"}'],
+        ["{}], [{}", '{"a": "\\'],
+    ],
+)
+def test_lines_that_are_json_only_together_are_bad_rows(tmp_path, lines):
+    good = json.dumps({"a": "\\" * 9 + '"[' * 9 + "\\"})
+    (tmp_path / "a.jsonl").write_text("\n".join([*[good] * 4, *lines]))
+    kept, errors = epoch(bl.read_lines(tmp_path), "a", 6, max_errors=2)
+    assert kept == [json.loads(good)["a"]] * 4
+    assert [error.row for error in errors] == [4, 5]
+
+
 def test_lists_of_integers_are_lists_unless_they_are_padded(tmp_path):
     rows = [{"ids": list(range(-3, 30 - n)), "n": n} for n in range(30)]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))

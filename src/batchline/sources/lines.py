@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from batchline.columns import Array, Fresh, Objects
 from batchline.dataset import Dataset
 from batchline.errors import DataError, UsageError, printable
 from batchline.rng import Draws, Rows
-from batchline.sources.json_values import has_few_brackets, parsed, shallow, strict_parser
+from batchline.sources.json_values import parsed
 from batchline.sources.sharded import Sharded
 from batchline.storage import compression
 from batchline.storage.cache_folder import Stored
@@ -25,13 +24,14 @@ from batchline.storage.limits import RECORD
 from batchline.storage.patterns import Patterns, matching
 from batchline.storage.shard import Format, Index
 from batchline.storage.shards import Shards, open_shards
+from batchline.storage.spans import KERNEL_FROM
 from batchline.table import Table
 
 _JSON_NAME = re.compile(
     r"\.(jsonl?|ndjson)(\.(gz|bz2|xz|zst))?(-\d+-of-\d+)?(\?.*)?$", re.IGNORECASE
 )
 _CHUNK = 4 << 20
-_LIFTED_FROM = 16  # rows in a read, and integers in a list; fewer are not worth a kernel
+_LIFTED_FROM = 16  # integers in a list; fewer are parsed as fast as they are lifted
 _LF, _CR, _SPACE = b"\n\r "
 _ONE_OBJECT = (
     "JSON Lines has one whole object on each line. Fix it, or pass max_errors= to skip it."
@@ -77,10 +77,11 @@ class LineFiles(Sharded):
 
     def _parsed(self, rows: Rows) -> Table:
         buffer, bounds = self.shards.read(self.shards.pieces(rows)[0])
-        if self._is_json:
-            is_lifted = self._has_integer_lists and len(rows) >= _LIFTED_FROM
+        if self._is_json and len(rows) >= KERNEL_FROM:
+            from batchline.sources.json_lines import table_of
+
             with suppress(ValueError, RecursionError):  # the loop below is slower, and tells why
-                return (_with_lifted_lists if is_lifted else _objects)(buffer, bounds)
+                return table_of(buffer, bounds, self._has_integer_lists)
         parse, values = _json_object if self._is_json else _text, []
         try:
             for line in _lines(buffer, bounds):
@@ -110,26 +111,9 @@ class LineFiles(Sharded):
         return DataError(f"{line} cannot be a row: {error}", *place, remedy=_ONE_OBJECT)
 
 
-def _lines(buffer: Array, bounds: list[int]) -> Iterator[memoryview]:
+def _lines(buffer: Array, bounds: Rows) -> Iterator[memoryview]:
     view = buffer.data  # a list of views would wake the garbage collector
-    return (view[start:stop] for start, stop in itertools.pairwise(bounds))
-
-
-def _objects(buffer: Array, bounds: list[int]) -> Table:
-    """Lines that are all objects of strict JSON."""
-    values = list(map(strict_parser(), _lines(buffer, bounds)))
-    if set(map(type, values)) != {dict}:
-        raise ValueError("some line is no object")
-    checked = values if has_few_brackets(buffer, bounds) else shallow(values)
-    return Table.from_rows(checked, kind=Fresh)
-
-
-def _with_lifted_lists(buffer: Array, bounds: list[int]) -> Table:
-    from batchline.sources.json_integers import Lifted
-
-    lifted = Lifted(buffer, bounds)
-    table = _objects(lifted.text, lifted.bounds)
-    return replace(table, columns={key: lifted.restored(c) for key, c in table.columns.items()})
+    return (view[start:stop] for start, stop in itertools.pairwise(bounds.tolist()))
 
 
 def _is_long_integer_list(value: Any) -> bool:

@@ -68,8 +68,8 @@ class WebDataset(Sharded):
 
     def read(self, rows: Rows, draws: Draws) -> Table:
         pieces, places = self.shards.pieces(rows)
-        buffer, bounds = self.shards.read(pieces)
-        view = buffer.data
+        buffer, edges = self.shards.read(pieces)
+        view, bounds = buffer.data, edges.tolist()
         members: defaultdict[int, dict[int, memoryview]] = defaultdict(dict)
         fields = self._field_of_piece[pieces].tolist()
         for field, place, start, stop in zip(

@@ -27,13 +27,14 @@ def _checksums(data: NDArray[np.uint8], starts: Rows, stops: Rows) -> NDArray[np
         at, stop = np.uint64(starts[row]), np.uint64(stops[row])  # unsigned indexes need no test
         state = _stirred(stop - at + _ONE)
         while at + _BYTE <= stop:
-            state, at = _stirred(state ^ _word(data, at, _BYTE)), at + _BYTE
-        out[row] = _stirred(_stirred(state ^ _word(data, at, stop - at))) >> _HALF
+            state, at = _stirred(state ^ word_at(data, at, _BYTE)), at + _BYTE
+        out[row] = _stirred(_stirred(state ^ word_at(data, at, stop - at))) >> _HALF
     return out
 
 
 @helper
-def _word(data: NDArray[np.uint8], at: Any, size: Any) -> Any:
+def word_at(data: NDArray[np.uint8], at: Any, size: Any) -> Any:
+    """Up to eight bytes as a little-endian uint64. Eight compile to one load."""
     word = np.uint64(0)
     for byte in range(size):
         word |= np.uint64(data[at + byte]) << _BYTE * byte

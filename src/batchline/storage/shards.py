@@ -106,13 +106,12 @@ class Shards:
             require_usual_record(self._sizes[pieces].max())
         return pieces, places
 
-    def read(self, pieces: Rows) -> tuple[NDArray[np.uint8], list[int]]:
+    def read(self, pieces: Rows) -> tuple[NDArray[np.uint8], Rows]:
         """The pieces end to end in a new buffer, and the bounds between them."""
         shard_of = self._piece_ends.searchsorted(pieces, "right")
         starts, sizes = self._starts[pieces], self._sizes[pieces]
         checksums = None if self._checksums is None else self._checksums[pieces]
-        data, edges, failed = self._files.read(shard_of, starts, sizes, checksums)
-        bounds = edges.tolist()
+        data, bounds, failed = self._files.read(shard_of, starts, sizes, checksums)
         for shard, group in itertools.groupby(sorted(failed, key=shard_of.item), shard_of.item):
             workspace.checkpoint()
             slots = list(group)
