@@ -9,6 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+_DATA_OFFSET = object.__basicsize__  # of the pointer that PyArray_DATA reads, fixed by NumPy's ABI
+
 
 @intrinsic  # type: ignore[untyped-decorator]
 def copy_bytes(context: Any, to: Any, source: Any, size: Any) -> Any:
@@ -45,6 +47,18 @@ def pointer(context: Any, address: Any, dtype: Any) -> Any:
         return code.inttoptr(values[0], context.get_value_type(kind))
 
     return kind(types.intp, dtype), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def data_of(context: Any, objects: Any, index: Any) -> Any:
+    """Where the elements of one array are, given the address of a contiguous array of arrays."""
+
+    def generate(context: Any, code: Any, signature: Any, values: Any) -> Any:
+        word = values[0].type
+        array = code.load(code.gep(code.inttoptr(values[0], word.as_pointer()), [values[1]]))
+        return code.load(code.inttoptr(code.add(array, word(_DATA_OFFSET)), word.as_pointer()))
+
+    return types.intp(types.intp, types.intp), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.addresses import copy_bytes, fence, pointer, prefetch, stream_line
+from batchline.addresses import copy_bytes, data_of, fence, prefetch, stream_line
 from batchline.jit import helper, kernel
 
 Array = NDArray[Any]
 
-_DATA_OFFSET = object.__basicsize__  # of the pointer that PyArray_DATA reads, fixed by NumPy's ABI
 _BLOCK = 4096  # bytes
 _STREAMED_FROM = 1 << 20  # bytes; less is best left in the cache
 _READ_AHEAD = 4096  # bytes; the CPU's own prefetching starts afresh on every page
@@ -65,17 +64,11 @@ def _stack_each(sources: int, shapes: Array, targets: int, sizes: Array, element
         return False
     first = 0
     for batch in range(len(sizes)):
-        own, to = shapes[first : first + sizes[batch, 0]], _data_of(targets, batch)
+        own, to = shapes[first : first + sizes[batch, 0]], data_of(targets, batch)
         if not _stack(sources + 8 * first, own, sizes[batch, 1:], to, element):
             return False
         first += len(own)
     return True
-
-
-@helper
-def _data_of(objects: int, index: int) -> int:
-    """Where the elements of one array are, given the address of an array of arrays."""
-    return int(pointer(pointer(objects, np.intp)[index] + _DATA_OFFSET, np.intp)[0])
 
 
 @helper
@@ -102,7 +95,7 @@ def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -
     start, used = np.intp(block.ctypes.data), 0
     is_streamed = line <= _BLOCK and len(shapes) * lines * line >= _STREAMED_FROM
     for row in range(len(shapes)):
-        source = _data_of(sources, row)
+        source = data_of(sources, row)
         is_narrower = False
         for axis in range(last):
             is_narrower |= shapes[row, axis] < sizes[axis]

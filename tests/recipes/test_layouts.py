@@ -109,8 +109,8 @@ def test_filters_count_the_root_and_decode_nothing(tmp_path, monkeypatch):
     ]
     path = write(tmp_path / "eval", records)
     with monkeypatch.context() as patch:
-        for module in libjpeg, pillow:
-            patch.setattr(module, "decode", None)
+        patch.setattr(libjpeg, "Decoder", None)
+        patch.setattr(pillow, "decode", None)
         loader = recipes.layouts(path, 2, False, max_size=16, max_boxes=4, node_ids=True)
     [batch] = loader
     assert batch["label"]["labels"].tolist() == [[2, 3, 0, 0], [10, 0, 0, 0]]

@@ -154,8 +154,8 @@ def test_tuple_rows_of_pillow_images_and_plain_grey_arrays_work():
 
 
 def test_a_function_decodes_only_the_images_that_it_reads(monkeypatch):
-    calls, decode = [], libjpeg.decode
-    monkeypatch.setattr(libjpeg, "decode", lambda f, *rest: calls.extend(f) or decode(f, *rest))
+    calls, decode = [], libjpeg.Decoder
+    monkeypatch.setattr(libjpeg, "Decoder", lambda f, *rest: calls.extend(f) or decode(f, *rest))
 
     def invert_odd_rows(row):
         if row["index"] % 2:

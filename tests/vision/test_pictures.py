@@ -161,16 +161,16 @@ def test_windows_of_real_jpegs_equal_pillow_s(real_data):
 @pytest.mark.parametrize("filter", ["lanczos", "bilinear", "nearest"])
 @pytest.mark.parametrize("draft", [False, True])
 def test_a_crop_after_a_resize_needs_only_a_window_too(size, filter, draft, monkeypatch):
-    shares, decode = [], libjpeg.decode
+    shares, decoder = [], libjpeg.Decoder
 
     def watched(files, requests, out):
         out.fill(len(shares) % 256)  # so that pixels outside the window would show
-        assert decode(files, requests, out) == {}
+        assert decoder(files, requests, out)(0, 1) == {}
         [[_, _, height, width, _, top, left, bottom, right]] = requests
         shares.append((bottom - top) * (right - left) / (height * width))
-        return {}
+        return lambda start, stop: {}
 
-    monkeypatch.setattr(libjpeg, "decode", watched)
+    monkeypatch.setattr(libjpeg, "Decoder", watched)
     resize = [vision.Resize((size, size), filter=filter)] if size else []
     data = decoded([encoded(noise(300, 320), "JPEG")], *resize, draft=draft)
     whole = data[0]["image"]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchline.addresses import copy_bytes, find_byte, leading_bits, pointer
 from batchline.jit import helper
@@ -58,12 +59,11 @@ SCAN = np.dtype(
 )
 
 
-@helper
-def reset(scan: Any, stream: int) -> None:
-    """Make a new record ready, with the address of room for any file and `SLACK` more."""
-    scan.stream = stream
-    for component in range(_COMPONENTS):
-        scan.is_built[component] = False
+def new_scan(stream: NDArray[np.uint8]) -> NDArray[Any]:
+    """One `SCAN` that works in `stream`, which must hold any file and `SLACK` more."""
+    scans = np.empty(1, SCAN)
+    scans["is_built"], scans["stream"] = False, stream.ctypes.data
+    return scans
 
 
 @helper

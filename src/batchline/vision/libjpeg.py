@@ -19,7 +19,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from batchline.addresses import pointer
+from batchline.addresses import data_of, pointer
 from batchline.jit import callback, helper, kernel
 from batchline.vision import huffman
 
@@ -66,39 +66,42 @@ _FIELDS: Any = {
 }
 _DECODER = np.dtype(_FIELDS)
 
+_BYTE = np.dtype(np.uint8)
 _COLOR_SPACES = (0, 1, 0, 2, 12)  # by channels: JCS_GRAYSCALE, JCS_RGB, JCS_EXT_RGBA
 _MARGIN = 8  # pixels; colour is upsampled from both sides, except at the edge of a window
 _OWN_READER_FROM = 2048  # bytes; less is read by libjpeg in the time that it takes to build lookups
 _FILES_PER_DECODER = 32  # a new one is slow to examine the CPU, and an old one piles up tables
 
 
-def decode(files: Sequence[bytes | memoryview], requests: Array, out: Array) -> dict[int, str]:
-    """Decode a window of each file into its place in the flat uint8 `out`.
+class Decoder:
+    """Decodes a window of each file into its place in the flat uint8 `out`. Empty ones are skipped.
 
     Args:
         requests: int64 [files, 9]: the start in `out`; the factor to reduce by; the whole reduced
             image's height, width and channels; and the window's top, left, bottom and right.
-
-    Returns:
-        By index, libjpeg's first warning or error for each file that has one, which is then not
-        decoded. Where Pillow does not export libjpeg-turbo, as on Windows, that is every file.
     """
-    if (library := _library()) is None:
-        return dict.fromkeys(range(len(files)), "")
-    joined = np.frombuffer(b"".join(files), np.uint8)
-    sizes = np.fromiter(map(len, files), np.int64, len(files))
-    scan, stream = np.empty(1, huffman.SCAN), np.empty(sizes.max() + huffman.SLACK, np.uint8)
-    complaints, first = {}, 0
-    while first < len(files):
-        decoder = np.zeros(1, _DECODER)
-        done = _decode_all(
-            library, decoder, scan, stream, joined, sizes[first:], requests[first:], out
-        )
-        if first + done < len(files):
-            complaints[first + done] = decoder["message"].item().decode()
-            joined = joined[sizes[first : first + done + 1].sum() :]
-        first += done + 1
-    return complaints
+
+    def __init__(self, files: Sequence[bytes | memoryview], requests: Array, out: Array) -> None:
+        self._files = np.fromiter([np.frombuffer(file, _BYTE) for file in files], object)
+        self._sizes = sizes = np.fromiter(map(len, files), np.int64, len(files))
+        self._stream = np.empty(sizes.max() + huffman.SLACK, np.uint8)
+        self._state, scan = np.zeros(1, _DECODER), huffman.new_scan(self._stream)
+        self._arguments = self._state, scan, self._files.ctypes.data, sizes, requests, out
+
+    def __call__(self, start: int, stop: int) -> dict[int, str]:
+        """Decode some of the files, but for those that libjpeg has a warning or an error for.
+
+        Returns:
+            By index, its first for each of those. Where Pillow does not export libjpeg-turbo, as on
+            Windows, that is every file.
+        """
+        if (library := _library()) is None:
+            return {index: "" for index in range(start, stop) if self._sizes[index]}
+        complaints = {}
+        while (failed := _decode_all(library, *self._arguments, start, stop)) < stop:
+            complaints[failed], start = self._state["message"].item().decode(), failed + 1
+            self._state["message"] = b""
+        return complaints
 
 
 @functools.cache
@@ -120,39 +123,39 @@ def _decode_all(
     library: Array,
     decoders: Array,
     scans: Array,
-    stream: Array,
-    joined: Array,
+    files: int,
     sizes: Array,
     requests: Array,
     out: Array,
+    index: int,
+    stop: int,
 ) -> int:
-    """Decode until a file fails, and return how many did not."""
+    """Decode from `index` on until a file fails, and return the index that was reached."""
     jpeg, decoder, info = library[0], decoders[0], np.intp(decoders.ctypes.data)
-    scan, done, start = scans[0], 0, 0
-    huffman.reset(scan, stream.ctypes.data)
-    decoder.client_data = scans.ctypes.data
+    decoder.err, decoder.client_data = 0, scans.ctypes.data
     is_retry = False  # with libjpeg's own reader, which has the last word
-    while done < len(sizes):
-        to, shrink, height, width, channels, top, left, bottom, right = requests[done]
+    while index < stop:
+        to, shrink, height, width, channels, top, left, bottom, right = requests[index]
         if not 0 <= to <= len(out) - height * width * channels:
             break
-        end = start + sizes[done]
+        file, size = data_of(files, index), sizes[index]
+        last = pointer(file + size - 2, np.uint8)
         # Without its end marker a file may be cut, and only a whole decode can tell.
-        is_ended = sizes[done] > 2 and joined[end - 2] == 0xFF and joined[end - 1] == 0xD9
-        file = np.intp(joined.ctypes.data) + start, sizes[done]
+        is_ended = size > 2 and last[0] == 0xFF and last[1] == 0xD9
         image = np.intp(out.ctypes.data) + to, shrink, height, width, channels
         window = (top, left, bottom, right) if is_ended else (0, 0, height, width)
-        is_own = jpeg.read_mcu != 0 and sizes[done] >= _OWN_READER_FROM and not is_retry
-        is_retry = not _decode(jpeg, decoder, info, scan, is_own, file, image, window)
+        is_own = jpeg.read_mcu != 0 and size >= _OWN_READER_FROM and not is_retry
+        is_retry = size > 0 and not _decode(
+            jpeg, decoder, info, scans[0], is_own, (file, size), image, window
+        )
         if is_retry and not is_own:
             break
-        if not is_retry:
-            done, start = done + 1, end
-        if is_retry or done % _FILES_PER_DECODER == 0:
+        index += not is_retry
+        if is_retry or index % _FILES_PER_DECODER == 0:
             _call(jpeg.destroy, info)
             decoder.err = 0
     _call(jpeg.destroy, info)
-    return done
+    return index
 
 
 @helper

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -117,7 +117,8 @@ class Encoded:
             return self._upright(self._with_pillow(self.decoding.mode, shrink))
         size = [-(-side // shrink) for side in self.facts.jpeg[:2]]
         out = workspace.empty((*size, self.decoding.channels), np.uint8)
-        _decode_jpegs([self], np.array([[0, shrink, *out.shape, 0, 0, *size]]), out.reshape(-1))
+        request = np.array([[0, shrink, *out.shape, 0, 0, *size]])
+        _jpeg_decoder([self], [self.data], request, out.reshape(-1))(0, 1)
         return self._upright(out)
 
     def ids(self) -> Array:
@@ -161,32 +162,44 @@ def load(pictures: Sequence[Picture]) -> None:
             picture.facts, picture.shape = facts, facts.shape
 
 
-def decode(pictures: Sequence[Picture], requests: Rows, out: Array) -> None:
-    """Put at least a window of each loaded picture in the flat `out`, as `libjpeg.decode` does."""
-    jpegs = {
-        index: picture
-        for index, picture in enumerate(pictures)
-        if type(picture) is Encoded and picture.facts.is_for_libjpeg and not picture.facts.turn
-    }
-    if len(jpegs) < len(pictures):
-        for index, picture in enumerate(pictures):
-            if index not in jpegs:
-                shrink = requests.item(index, 1)
+def decoder(pictures: Sequence[Picture], requests: Rows, out: Array) -> Callable[[int, int], None]:
+    """The function that puts loaded pictures from a start to a stop in the flat `out`.
+
+    Each is there at least within its window, as with `libjpeg.Decoder`.
+    """
+    files = [
+        p.data if type(p) is Encoded and p.facts.is_for_libjpeg and not p.facts.turn else b""
+        for p in pictures
+    ]
+    decode_jpegs = _jpeg_decoder(pictures, files, requests, out) if any(files) else None
+
+    def decode(start: int, stop: int) -> None:
+        for index in range(start, stop):
+            if not files[index]:
+                picture, shrink = pictures[index], requests.item(index, 1)
                 pixels = picture.pixels(shrink) if isinstance(picture, Encoded) else picture
                 _put(pixels, requests[index], out)
-        requests = requests[list(jpegs)]
-    if jpegs:
-        _decode_jpegs(list(jpegs.values()), requests, out)
+        if decode_jpegs:
+            decode_jpegs(start, stop)
+
+    return decode_jpegs if decode_jpegs and all(files) else decode
 
 
-def _decode_jpegs(pictures: list[Encoded], requests: Rows, out: Array) -> None:
-    from batchline.vision import libjpeg
+def _jpeg_decoder(
+    pictures: Sequence[Any], files: list[jpeg.Data], requests: Rows, out: Array
+) -> Callable[[int, int], None]:
+    from batchline.vision.libjpeg import Decoder
 
-    for index, complaint in libjpeg.decode([p.data for p in pictures], requests, out).items():
-        picture, request = pictures[index], requests[index]
-        if jpeg.is_damage(complaint):
-            raise DataError(f"the JPEG is cut or damaged ({complaint})", picture.path)
-        _put(picture._with_pillow(picture.decoding.mode, int(request[1])), request, out)
+    with_libjpeg = Decoder(files, requests, out)
+
+    def decode(start: int, stop: int) -> None:
+        for index, complaint in with_libjpeg(start, stop).items():
+            picture, request = pictures[index], requests[index]
+            if jpeg.is_damage(complaint):
+                raise DataError(f"the JPEG is cut or damaged ({complaint})", picture.path)
+            _put(picture._with_pillow(picture.decoding.mode, int(request[1])), request, out)
+
+    return decode
 
 
 def _put(pixels: Array, request: Rows, out: Array) -> None:

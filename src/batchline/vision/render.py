@@ -13,7 +13,7 @@ from batchline import workspace
 from batchline.columns import Array, Dense
 from batchline.rng import Rows
 from batchline.vision import plan as p
-from batchline.vision.pictures import Encoded, Picture, decode, sizes_of, staged_dtype
+from batchline.vision.pictures import Encoded, Picture, decoder, sizes_of, staged_dtype
 
 _STAGING_BYTES = 1 << 20  # decoded pixels should still be in the core's cache for the kernel
 _KERNEL_DTYPES = {"B": np.uint8, "f": np.float32, "e": np.uint16}  # numba has no float16
@@ -65,11 +65,12 @@ def _render(pictures: Sequence[Picture], plan: Rows, format: Format, out: Array,
     places = np.stack([requests[:, 0], sizes[:, 1]], axis=1)
     resample = (_in_two_passes if p.overshoots(plan).any() else _in_one_pass)(format, out, fill)
 
+    decode = decoder(pictures, requests, staging)
     decoding, resampling = workspace.stage("decode"), workspace.stage("resample")
     for part in map(slice, bounds, bounds[1:]):
         workspace.checkpoint()
         with decoding:
-            decode(pictures[part], requests[part], staging)
+            decode(part.start, part.stop)
         with resampling:
             resample(staging, places[part], plan[part], part)
 
