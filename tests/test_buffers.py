@@ -1,9 +1,15 @@
+import ctypes
 import gc
+import itertools
+import mmap
+import sys
 import tracemalloc
+from collections import deque
 
 import numpy as np
 import pytest
 
+import batchline as bl
 from batchline.buffers import Pool
 
 LARGE = (512, 1024)
@@ -76,3 +82,33 @@ def test_idle_memory_is_bounded_and_freed_by_close():
         tracemalloc.stop()
     assert 32 << 20 < idle < 360 << 20
     assert left < 1 << 20
+
+
+def resident(array):
+    """The bytes that are in memory, of all that a batch was cut from."""
+    whole = array.base.base.obj
+    first = address(whole) + -address(whole) % mmap.PAGESIZE
+    pages = np.zeros((address(whole) + whole.size - first) // mmap.PAGESIZE, np.uint8)
+    arguments = first, len(pages) * mmap.PAGESIZE, address(pages)
+    assert ctypes.CDLL(None).mincore(*map(ctypes.c_size_t, arguments)) == 0
+    return int((pages & 1).sum()) * mmap.PAGESIZE
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are pages given back")
+@pytest.mark.parametrize("is_padded", [False, True])
+@pytest.mark.parametrize("ending", ["goes on", "is closed"])
+def test_a_kept_batch_holds_its_values_and_not_its_neighbours_memory(is_padded, ending):
+    rows = [np.full(5000 + is_padded * n, n, np.float32) for n in range(64)]
+    data = bl.from_arrays(x=rows).with_index()
+    loader = bl.Loader(data, 2, shuffle=True, pad={"x": bl.Pad()}, workers=1, executor="threads")
+    batches = loader.repeat()
+    kept = [batch for n, batch in zip(range(3000), batches, strict=False) if n % 200 == 150]
+    if ending == "is closed":
+        loader.close()
+    else:
+        deque(itertools.islice(batches, 8000), 0)
+    for batch in kept:
+        assert resident(batch["x"]) < 1.3 * batch["x"].nbytes
+        for row, index in zip(batch["x"], batch["index"], strict=True):
+            assert (row[: len(rows[index])] == index).all()
+    assert max(batch["x"].base.base.obj.size for batch in kept) > 10 * kept[0]["x"].nbytes

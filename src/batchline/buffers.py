@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from batchline.pieces import Cutter
+
 ALIGNMENT = 64  # JAX copies, and TensorFlow's DLPack aborts, below this
 _IDLE_BYTES = 256 << 20
 _IDLE_LARGEST = 3  # room for this many of the largest besides, so that huge batches are pooled too
@@ -34,6 +36,7 @@ class Pool:
     pooled_from = 128 << 10  # malloc recycles smaller blocks itself
 
     def __init__(self) -> None:
+        self.cutter = Cutter()
         self._idle: dict[int, tuple[Bytes, int]] = {}  # each with `_claims` at its release
         self._claims = 0
         self._is_open = True
@@ -54,6 +57,7 @@ class Pool:
         """Free idle buffers, and from now on every buffer that comes back."""
         self._is_open = False
         self._idle.clear()
+        self.cutter.close()
 
     def _claim(self, size: int) -> Bytes:
         self._claims += 1

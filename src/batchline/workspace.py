@@ -6,7 +6,7 @@ Columns and ops call the functions below, and work the same inside a worker and 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -59,6 +59,14 @@ def current() -> Workspace:
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """An uninitialised, aligned array that the caller owns."""
     return (workspace.pool if (workspace := _current.get(None)) else _no_pool).empty(shape, dtype)
+
+
+def cut(
+    flat: NDArray[Any], starts: Sequence[int], shapes: Sequence[tuple[int, ...]]
+) -> list[NDArray[Any]]:
+    """Batches that are views of one array, and yet each keep only their own memory in use."""
+    pool = workspace.pool if (workspace := _current.get(None)) else _no_pool
+    return pool.cutter.cut(flat, starts, shapes)
 
 
 def cancellation() -> Callable[[], bool]:

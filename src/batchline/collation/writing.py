@@ -28,16 +28,15 @@ def written(column: Arrays, bounds: Sequence[int], shapes: Rows, fill: Any = 0) 
             workspace.share(lambda rows: column.take(rows).write(whole[rows], fill), len(column))
         else:
             column.write(whole, fill)
-        return [whole[start:stop] for start, stop in parts]
+        if len(parts) == 1:
+            return [whole]
+        row, size = whole.shape[1:], whole.size // len(whole)
+        full = [(stop - start, *row) for start, stop in parts]
+        return workspace.cut(whole.reshape(-1), [start * size for start, _ in parts], full)
 
     full = [(b - a, *shape) for (a, b), shape in zip(parts, shapes.tolist(), strict=True)]
-    sizes = list(map(math.prod, full))
-    starts = [0, *itertools.accumulate(size + -size % ALIGNMENT for size in sizes)]
-    memory = workspace.empty((starts.pop(),), column.dtype)
-    outs = [
-        memory[start : start + size].reshape(shape)
-        for start, size, shape in zip(starts, sizes, full, strict=True)
-    ]
+    starts = [0, *itertools.accumulate(size + -size % ALIGNMENT for size in map(math.prod, full))]
+    outs = workspace.cut(workspace.empty((starts.pop(),), column.dtype), starts, full)
 
     def write(some: slice) -> None:
         column.take(slice(bounds[some.start], bounds[some.stop])).write_each(outs[some], fill)

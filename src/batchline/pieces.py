@@ -1,0 +1,96 @@
+"""Cutting batches from one array, so that keeping one does not keep the memory of the others."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+import mmap
+import sys
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_WATCHED_FROM = 16 << 10  # bytes in a piece; the system takes back only whole pages
+_PATIENCE = 16  # cuts between two looks at one array
+
+
+class Cutter:
+    """Watches what it has cut. Where only some pieces stay in use, it frees the pages of the rest.
+
+    Any thread may call it: an array belongs to whoever pops it from `_watched`.
+    """
+
+    def __init__(self) -> None:
+        self._watched: deque[_Whole] = deque()
+        self._cuts = 0
+
+    def cut(
+        self, flat: NDArray[Any], starts: Sequence[int], shapes: Sequence[tuple[int, ...]]
+    ) -> list[NDArray[Any]]:
+        """Views of these shapes from these elements on. Only they may be used afterwards."""
+        sizes = list(map(math.prod, shapes))
+        if len(sizes) < 2 or flat.nbytes < _WATCHED_FROM * len(sizes):
+            pieces = [flat[at : at + size] for at, size in zip(starts, sizes, strict=True)]
+        else:
+            whole, offsets = flat.view(np.uint8), [at * flat.itemsize for at in starts]
+            # Behind a memoryview each piece is the base of its own views, and so outlives them.
+            pieces = list(map(partial(np.frombuffer, whole.data, flat.dtype), sizes, offsets))
+            self._cuts += 1
+            self._look_at_oldest()
+            self._watched.append(_Whole(whole, offsets, pieces, self._cuts))
+        return list(map(np.ndarray.reshape, pieces, shapes))
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._watched.popleft().free_unused()
+
+    def _look_at_oldest(self) -> None:
+        with suppress(IndexError):
+            while self._cuts - self._watched[0].seen_at >= _PATIENCE:
+                whole = self._watched.popleft()
+                if whole.needs_another_look():
+                    whole.seen_at = self._cuts
+                    self._watched.append(whole)
+
+
+class _Whole:
+    def __init__(
+        self, array: NDArray[Any], starts: list[int], pieces: list[NDArray[Any]], seen_at: int
+    ) -> None:
+        self.seen_at = seen_at
+        self._array, self._bounds = weakref.ref(array), [*starts, array.size]
+        self._pieces = list(map(weakref.ref, pieces))
+        self._used = self._unfreed = len(pieces)
+
+    def needs_another_look(self) -> bool:
+        if self._array() is None:
+            return False
+        before, self._used = self._used, sum(piece() is not None for piece in self._pieces)
+        if self._used == before < self._unfreed:  # else a loop is going through them
+            self.free_unused()
+        return self._unfreed > 1
+
+    def free_unused(self) -> None:
+        self._unfreed = self._used
+        # While this reference lasts, the memory cannot go back to a pool and be used again.
+        if (array := self._array()) is None or sys.platform != "linux":
+            return
+        start, page = array.ctypes.data, mmap.PAGESIZE
+        for is_unused, run in itertools.groupby(range(len(self._pieces)), self._is_unused):
+            indexes = list(run)
+            first = -(-(start + self._bounds[indexes[0]]) // page) * page
+            size = (start + self._bounds[indexes[-1] + 1]) // page * page - first
+            if is_unused and size > 0:
+                madvise = ctypes.CDLL(None).madvise
+                madvise(ctypes.c_void_p(first), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+    def _is_unused(self, index: int) -> bool:
+        return self._pieces[index]() is None
