@@ -72,14 +72,23 @@ def _stack_each(sources: int, shapes: Array, targets: int, sizes: Array, element
 
 
 @helper
-def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -> bool:
-    last = 0  # the axes after the last padded one are copied with it, as a line of bytes
+def _last_padded_axis(shapes: Array, sizes: Array) -> int:
+    """0 if none is, and -1 if a row does not fit."""
+    last = 0
     for row in range(len(shapes)):
         for axis in range(len(sizes)):
             if shapes[row, axis] > sizes[axis]:
-                return False
+                return -1
             if shapes[row, axis] < sizes[axis]:
                 last = max(last, axis)
+    return last
+
+
+@helper
+def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -> bool:
+    last = _last_padded_axis(shapes, sizes)  # it is copied with those after it, as a line of bytes
+    if last < 0:
+        return False
     lines, unit = 1, len(element)
     for axis in range(len(sizes)):
         lines *= sizes[axis] if axis < last else 1
@@ -92,7 +101,7 @@ def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -
 
     # Short lines are gathered in a block first, since streaming needs whole cache lines.
     block = np.empty(2 * _BLOCK, np.uint8)
-    start, used = np.intp(block.ctypes.data), 0
+    start, used = int(np.intp(block.ctypes.data)), 0
     is_streamed = line <= _BLOCK and len(shapes) * lines * line >= _STREAMED_FROM
     for row in range(len(shapes)):
         source = data_of(sources, row)
@@ -110,18 +119,24 @@ def _stack(sources: int, shapes: Array, sizes: Array, to: int, element: Array) -
             copy_bytes(target, source, size)
             copy_bytes(target + size, fill.ctypes.data, line - size)
             source += size
-            if not is_streamed:
-                to += line
+            if is_streamed:
+                to, used = _flushed(to, start, used + line)
             else:
-                used += line
-                if used >= _BLOCK:
-                    whole = used - (to + used) % 64
-                    _stream(to, start, whole)
-                    copy_bytes(start, start + whole, used - whole)
-                    to, used = to + whole, used - whole
+                to += line
     copy_bytes(to, block.ctypes.data, used)
     fence()
     return True
+
+
+@helper
+def _flushed(to: int, block: int, used: int) -> tuple[int, int]:
+    """Stream a full block's whole cache lines. Returns where the next go, and what is left."""
+    if used < _BLOCK:
+        return to, used
+    whole = used - (to + used) % 64
+    _stream(to, block, whole)
+    copy_bytes(block, block + whole, used - whole)
+    return to + whole, used - whole
 
 
 @helper

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,10 +60,11 @@ class Dataset:
             raise UsageError(f"A Dataset is indexed by row. For a field, use select({index!r}).")
         if not isinstance(index, int) and (isinstance(index, Sequence) or np.ndim(index)):
             return self._take(self._rows(index))
-        rows = self._rows([index])
+        is_usual = type(index) is int and 0 <= index < len(self)
+        rows = np.array([index], np.int64) if is_usual else self._rows([index])
         if self.batch_functions:
             return tree.map_leaves(_first, _run(self._job(), rows).batch)
-        result = _run(Job(self.node, task.as_rows), rows)
+        result = _run(self._row_job, rows)
         return result.batch[0] if result.rows else None
 
     def __iter__(self) -> Iterator[Any]:
@@ -154,6 +156,10 @@ class Dataset:
 
     def _take(self, rows: range | Rows) -> Dataset:
         return Dataset(Take(self.node, rows), self.batch_functions)
+
+    @cached_property
+    def _row_job(self) -> Job:
+        return Job(self.node, task.as_rows)
 
     def _job(self, pad: Padding = None) -> Job:
         return Job(self.node, Collator(pad), batch_functions=self.batch_functions)

@@ -12,7 +12,7 @@ from batchline.executors.base import TASKS_PER_WORKER, Executor, Pending, Untran
 from batchline.executors.cpus import usable_cpus
 from batchline.executors.inline import Inline
 from batchline.executors.threads import Threads
-from batchline.executors.watch import GLANCE_SECONDS, LOOK_SECONDS, Progress, Watch
+from batchline.executors.watch import GLANCE_SECONDS, LOOK_SECONDS, Progress, Sight, Watch
 from batchline.task import Job, Outcome, Span
 
 if TYPE_CHECKING:
@@ -132,20 +132,23 @@ class Auto(Executor):
 
     def _look(self, threads: Threads) -> None:
         """Watch the threads for a moment, from one more, and change what would help."""
-        sight = self._watch.look(threads.alive(), min(self._wanted, usable_cpus()))
-        # A lone thread that keeps letting go of the GIL shows no sign of what made it the fastest.
-        are_few_and_busy = sight and threads.workers < min(self._wanted, sight.cpus / _BUSY)
-        if sight and sight.needs_processes and self._is_worth_moving():
-            self._move(in_advance=True)
-        elif sight and not (sight.is_gil_bound or are_few_and_busy):
-            threads.resize(self._wanted)
-        elif sight and sight.cpus < _BUSY * self._wanted and perf_counter() > self._next_fit:
-            self._fit(threads, sight.cpus)
-            self._fit_rest = min(2 * self._fit_rest, _LONGEST_FIT_REST_SECONDS)
-            self._next_fit = perf_counter() + self._fit_rest
+        if sight := self._watch.look(threads.alive(), min(self._wanted, usable_cpus())):
+            self._adjust(threads, sight)
         if not self._processes:
             self._rest = min(2 * self._rest, _LONGEST_REST_SECONDS)
             self._next_look = perf_counter() + self._rest
+
+    def _adjust(self, threads: Threads, sight: Sight) -> None:
+        # A lone thread that keeps letting go of the GIL shows no sign of what made it the fastest.
+        are_few_and_busy = threads.workers < min(self._wanted, sight.cpus / _BUSY)
+        if sight.needs_processes and self._is_worth_moving():
+            self._move(in_advance=True)
+        elif not (sight.is_gil_bound or are_few_and_busy):
+            threads.resize(self._wanted)
+        elif sight.cpus < _BUSY * self._wanted and perf_counter() > self._next_fit:
+            self._fit(threads, sight.cpus)
+            self._fit_rest = min(2 * self._fit_rest, _LONGEST_FIT_REST_SECONDS)
+            self._next_fit = perf_counter() + self._fit_rest
 
     def _fit(self, threads: Threads, cpus_used: float) -> None:
         """Halve the threads while that is faster: handing the GIL on can cost more than work."""

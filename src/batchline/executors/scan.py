@@ -1,8 +1,8 @@
-"""One parallel pass over a dataset, for `filter`, `lookup` and the writers."""
+"""One parallel pass over a dataset, for `filter`, `lookup`, the writers and `check`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -12,19 +12,32 @@ from batchline.executors.cpus import usable_cpus
 from batchline.progress import progress
 from batchline.task import Job, Result
 
+_BATCH_SIZE = 64
 
-def scan(job: Job, label: str, batch_size: int = 64) -> Iterator[tuple[int, Any]]:
+
+def scan(job: Job, label: str) -> Generator[tuple[int, Any], None, None]:
     """Yield each batch in order, after the number of the first row that it was to hold."""
-    length = len(job.node)
-    starts = range(0, length, batch_size)
-    spans = (range(first, min(first + batch_size, length)) for first in starts)
-    executor = Auto(job, usable_cpus(), rows=length)
-    with closing(Prefetcher(executor)) as results, progress(label, length) as advance:
-        results.start(0, spans)
-        for first, result in zip(starts, results, strict=True):
+    with closing(results_of(job, label, _BATCH_SIZE)) as results:
+        for span, result in results:
             if checked(result).rows:
-                yield first, result.batch
-            advance(result.rows + result.dropped)
+                yield span.start, result.batch
+
+
+def results_of(
+    job: Job, label: str, batch_size: int, workers: int | None = None
+) -> Generator[tuple[range, Result], None, None]:
+    """Yield each span of rows in order, with whatever came of it."""
+
+    def spans() -> Iterator[range]:
+        return (rows[first : first + batch_size] for first in rows[::batch_size])
+
+    rows = range(len(job.node))
+    executor = Auto(job, usable_cpus() if workers is None else workers, len(rows))
+    with closing(Prefetcher(executor)) as results, progress(label, len(rows)) as advance:
+        results.start(0, spans())
+        for span, result in zip(spans(), results, strict=True):
+            yield span, result
+            advance(len(span))
 
 
 def checked(result: Result) -> Result:

@@ -10,7 +10,7 @@ Data = bytes | memoryview
 
 _START, _SCAN, _APP1 = 0xFFD8, 0xFFDA, 0xFFE1
 _FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)  # baseline, extended and progressive
-_ORIENTATION_TAG = 0x112
+ORIENTATION_TAG = 0x112
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
 _ARITHMETIC_FRAME = re.compile(rb"\xff[\xc9\xca]")
 _DAMAGE = re.compile("premature end|bad Huffman|bad arithmetic|instead of RST", re.IGNORECASE)
@@ -74,7 +74,7 @@ def _exif_orientation(tiff: Data) -> int:
         [count] = struct.unpack_from(f"{order}H", tiff, directory)
         for entry in range(directory + 2, directory + 2 + 12 * count, 12):
             tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
-            if tag == _ORIENTATION_TAG:
+            if tag == ORIENTATION_TAG:
                 return int(struct.unpack_from(order + "HI"[kind == 4], tiff, entry + 8)[0]) or 1
     except struct.error:  # damaged metadata does not spoil the pixels
         pass

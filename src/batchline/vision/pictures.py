@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import os
-import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,15 +17,9 @@ from batchline.rng import Rows
 from batchline.storage.files import read_files
 from batchline.storage.limits import PIXELS
 from batchline.vision import jpeg, pillow
+from batchline.vision.formats import EXTENSIONS as EXTENSIONS
+from batchline.vision.formats import looks_like_an_image as looks_like_an_image
 
-EXTENSIONS = frozenset(
-    {"apng", "bmp", "gif", "jfif", "jpe", "jpeg", "jpg", "mpo", "png", "tif", "tiff", "webp"}
-    | {"avif", "heic", "heif", "jp2", "jxl", "pbm", "pgm", "pnm", "ppm"}  # as far as Pillow can
-)
-
-_SIGNATURES = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
-)
 _MODES = {  # channels and dtype
     "RGB": (3, "uint8"),
     "RGBA": (4, "uint8"),
@@ -219,11 +210,3 @@ def sizes_of(pictures: Sequence[Picture]) -> Rows:
 def staged_dtype(stored: np.dtype[Any]) -> np.dtype[Any]:
     """The dtype in which the kernel reads such pixels."""
     return stored if stored == np.uint8 else np.dtype(np.float32)
-
-
-def looks_like_an_image(path: str) -> bool:
-    with suppress(OSError):
-        if os.path.isfile(path):  # opening a pipe would block
-            with open(path, "rb") as file:
-                return _SIGNATURES.match(file.read(16)) is not None
-    return False

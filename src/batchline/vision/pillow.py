@@ -13,14 +13,13 @@ import numpy as np
 from batchline.columns import Array
 from batchline.errors import DataError, UsageError
 from batchline.storage.limits import PIXELS
-from batchline.vision import png
+from batchline.vision import jpeg, png
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 # Not all that Pillow knows: for some formats it would run another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000", "HEIF", "JXL")
-_ORIENTATION_TAG = 0x112
 
 
 def header(data: bytes, path: str | None) -> tuple[int, int, int]:
@@ -30,7 +29,7 @@ def header(data: bytes, path: str | None) -> tuple[int, int, int]:
     with _opened(data, path) as image:
         exif = image.getexif()
         is_upright = image.format == "TIFF"  # Pillow turns these itself
-        return image.height, image.width, 1 if is_upright else exif.get(_ORIENTATION_TAG, 1)
+        return image.height, image.width, 1 if is_upright else exif.get(jpeg.ORIENTATION_TAG, 1)
 
 
 def decode(data: bytes, path: str | None, mode: str | None, shrink: int) -> Array:

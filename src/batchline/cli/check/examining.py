@@ -21,6 +21,7 @@ from batchline.nodes import Derived, Node
 from batchline.rng import Draws, Rows
 from batchline.table import Table
 from batchline.tree import Key
+from batchline.vision.formats import image_format
 from batchline.vision.images import Images
 from batchline.vision.pictures import Decoding, Encoded, Picture, load
 
@@ -81,7 +82,7 @@ class Examined(Derived):
         found, values = _split(table)
         for row, field, kind, data in self._byte_strings(values):
             share = self._image_shares.get(kind)
-            if share != 0 and ((share or 0) > 0.5 or notes.image_format(data)):
+            if share != 0 and ((share or 0) > 0.5 or image_format(data)):
                 found.append((row, field, Encoded(_DECODING, None, data)))
         return found, values
 
@@ -91,7 +92,7 @@ class Examined(Derived):
         for values in self._readable(np.array(self._sampled_rows(), np.int64)):
             for _, _, kind, data in self._byte_strings(values):
                 totals[kind] += 1
-                images[kind] += notes.image_format(data) is not None
+                images[kind] += image_format(data) is not None
         return {kind: images[kind] / total for kind, total in totals.items()}
 
     def _readable(self, rows: Rows) -> list[dict[Key, list[Any]]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -15,10 +14,7 @@ from batchline.cli.check.opening import Opened
 from batchline.collation import Collator
 from batchline.columns import Array
 from batchline.errors import DataError
-from batchline.executors import Prefetcher
-from batchline.executors.auto import Auto
-from batchline.nodes import Node
-from batchline.progress import progress
+from batchline.executors.scan import results_of
 from batchline.task import Job, Result
 
 _BATCH_SIZE = 32  # a batch with a bad row is read again, row by row
@@ -62,10 +58,11 @@ def find(source: Opened, workers: int) -> Findings:
         found.notes[note.kind].append(Finding(note.detail, note.file))
     if source.data is not None:
         node = source.data.node
-        examined, found.rows = Examined(node, source.format), len(node)
+        job = Job(Examined(node, source.format), Collator(), max_errors=_BATCH_SIZE)
+        results, found.rows = results_of(job, "Checking", _BATCH_SIZE, workers), len(node)
         digests = np.zeros((found.rows, DIGEST_BYTES), np.uint8)
         # An interrupt ends the pass, and what was found until then is still worth having.
-        with suppress(KeyboardInterrupt), closing(_results(examined, workers)) as results:
+        with suppress(KeyboardInterrupt), closing(results):
             for span, result in results:
                 _record(found, span, result, digests)
         found.duplicates = _repeats(digests)
@@ -73,22 +70,9 @@ def find(source: Opened, workers: int) -> Findings:
     return found
 
 
-def _results(node: Node, workers: int) -> Generator[tuple[range, Result], None, None]:
-    def spans() -> Iterator[range]:
-        return (rows[first : first + _BATCH_SIZE] for first in rows[::_BATCH_SIZE])
-
-    rows = range(len(node))
-    executor = Auto(Job(node, Collator(), max_errors=_BATCH_SIZE), workers, len(rows))
-    with closing(Prefetcher(executor)) as results, progress("Checking", len(rows)) as advance:
-        results.start(0, spans())
-        for span, result in zip(spans(), results, strict=True):
-            if result.failure:
-                raise result.failure
-            yield span, result
-            advance(len(span))
-
-
 def _record(found: Findings, span: range, result: Result, digests: Array) -> None:
+    if result.failure:
+        raise result.failure
     good = result.batch["index"].tolist() if result.rows else []
     if result.errors:
         bad = sorted(set(span) - set(good))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,27 +11,12 @@ from batchline.cli import formats
 from batchline.cli.check.opening import Opened
 from batchline.tree import Key
 from batchline.vision import pillow
-from batchline.vision.pictures import EXTENSIONS, Encoded
+from batchline.vision.formats import EXTENSIONS, FORMAT_OF, image_format
+from batchline.vision.jpeg import ORIENTATION_TAG
+from batchline.vision.pictures import Encoded
 
 MISNAMED, ROTATED = "misleading_extensions", "exif_rotation"
 
-_IMAGE_FORMATS = {  # how each starts, and the extensions that suit it
-    "JPEG": (rb"\xff\xd8\xff", "jpg jpeg jpe jfif mpo"),
-    "PNG": (rb"\x89PNG", "png apng"),
-    "GIF": (rb"GIF8[79]a", "gif"),
-    "WebP": (rb"RIFF....WEBP", "webp"),
-    "TIFF": (rb"II[*+]\0|MM\0[*+]", "tif tiff"),
-    "BMP": (rb"BM....\0\0\0\0", "bmp"),
-    "AVIF": (rb"....ftypavi[fs]", "avif"),
-    "HEIF": (rb"....ftyphei[cx]", "heic heif"),
-    "JP2": (rb"\0\0\0\x0cjP  ", "jp2"),
-    "Netpbm": (rb"P[1-6]\s+[#\d]", "pbm pgm pnm ppm"),
-}
-_SIGNATURE = re.compile(
-    b"|".join(b"(?P<%b>%b)" % (name.encode(), row[0]) for name, row in _IMAGE_FORMATS.items()),
-    re.DOTALL,
-)
-_FORMAT_OF = {e: name for name, row in _IMAGE_FORMATS.items() for e in row[1].split()}
 _TURNS = {  # what each EXIF orientation does to the stored pixels
     2: "mirrored",
     3: "turned by 180 degrees",
@@ -42,7 +26,6 @@ _TURNS = {  # what each EXIF orientation does to the stored pixels
     7: "mirrored and turned right",
     8: "turned left",
 }
-_ORIENTATION_TAG = 0x112
 
 
 @dataclass(frozen=True)
@@ -52,17 +35,12 @@ class Note:
     file: str | None  # None for an image inside another file
 
 
-def image_format(data: bytes | memoryview) -> str | None:
-    signature = _SIGNATURE.match(data)
-    return signature.lastgroup if signature else None
-
-
 def about(picture: Encoded, field: Key) -> list[Note]:
     """Notes on a picture that has been decoded. In a tar, a field's name is its extension."""
     notes, format = [], image_format(picture.data)
     where = "" if picture.path else f"field {field!r}: "
     extension = (picture.path or str(field)).rpartition(".")[2].lower()
-    if format and extension in EXTENSIONS and _FORMAT_OF.get(extension) != format:
+    if format and extension in EXTENSIONS and FORMAT_OF.get(extension) != format:
         notes.append(Note(MISNAMED, f"{where}it is {format}", picture.path))
     if (orientation := _orientation(picture, format)) in _TURNS:
         detail = f"{where}orientation {orientation}, {_TURNS[orientation]}"
@@ -77,7 +55,7 @@ def _orientation(picture: Encoded, format: str | None) -> int:
         from PIL import Image
 
         with Image.open(io.BytesIO(picture.data), formats=["TIFF"]) as image:
-            return image.getexif().get(_ORIENTATION_TAG, 1)
+            return image.getexif().get(ORIENTATION_TAG, 1)
     is_upright = picture.facts.turn is None and picture.decoding.exif is not False
     return 1 if is_upright else pillow.header(bytes(picture.data), picture.path)[2]
 
