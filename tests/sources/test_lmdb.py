@@ -372,3 +372,42 @@ def test_paths_that_hold_no_database_are_refused(tmp_path):
 def test_bad_arguments_are_refused(path, columns, cast, message):
     with pytest.raises(ValueError, match=message):
         bl.read_lmdb(path, columns, cast)
+
+
+@pytest.fixture
+def deep(tmp_path):
+    """Three levels of pages, written in three transactions, with values that overflow."""
+    rng, name = np.random.default_rng(0), "é" * 100
+    values = [rng.bytes(size) for size in rng.choice([0, 1, 9, 500, 2100, 9000], 1500)]
+    with lmdb.open(str(tmp_path / "deep"), map_size=1 << 26) as database:
+        for part in np.array_split(rng.permutation(len(values)), 3):
+            with database.begin(write=True) as writing:
+                writing.put(f"{name}_shape".encode(), b"%d" % len(values))
+                for row in part:
+                    writing.put(f"{name}_{row}_data".encode(), values[row])
+        assert database.stat()["depth"] > 2
+    return tmp_path / "deep", name, values
+
+
+def test_a_kernel_finds_what_py_lmdb_wrote(deep, monkeypatch):
+    path, name, values = deep
+    monkeypatch.setattr("batchline.sources.lmdb.columnar._values", None)
+    assert bl.read_lmdb(path, {name: bytes}).gather(slice(None))[name] == values
+
+
+def test_the_kernel_stays_within_a_damaged_file(deep):
+    from batchline.sources.lmdb.tree import find
+
+    path, name, values = deep
+    whole, rng = np.fromfile(path / "data.mdb", np.uint8), np.random.default_rng(0)
+    prefix, outcomes = np.frombuffer(f"{name}_".encode(), np.uint8), set()
+    for _ in range(30):
+        file = whole[: rng.choice([len(whole), rng.integers(4096, len(whole))])].copy()
+        pages = rng.integers(len(file) // 4096, size=200) * 4096
+        file[pages + rng.choice([*range(8, 40), *range(3700, 4096)], 200)] = rng.integers(256)
+        file.flags.writeable = False
+        for rows in rng.integers(len(values), size=(50, 1)):
+            is_found, [start], [size] = find(file, 3, prefix, rows)
+            assert not is_found or 0 <= start <= start + size <= len(file)
+            outcomes.add(is_found)
+    assert outcomes == {True, False}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
+import mmap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,11 @@ from batchline.errors import DataError, Place, UsageError
 from batchline.nodes import Node
 from batchline.rng import Draws, Rows
 from batchline.sources.lmdb.database import Database
+from batchline.storage.spans import KERNEL_FROM
 from batchline.table import Table
 
 _SAMPLED_ROWS = 16
-_KERNEL_FROM = 8192  # bytes in a row; copying smaller rows is faster than taking their addresses
+_GATHERED_FROM = 8192  # bytes in a row; py-lmdb's smaller values are copied faster than located
 
 
 def shape_key(column: str) -> bytes:
@@ -110,15 +112,19 @@ class Columnar(Node):
         kind = self._kinds[name]
         if isinstance(kind, Numbers):
             return Unread(self._database, name, kind, self._shapes[name][1:], rows)
-        keys = row_keys(name, rows.tolist())
         with self._database.transaction() as transaction:
-            values = _values(self._database, transaction, keys)
+            if found := _found(self._database, transaction, name, rows):
+                bounds = found.starts.tolist(), (found.starts + found.sizes).tolist()
+                values = list(map(found.file.__getitem__, map(slice, *bounds)))
+            else:
+                values = _values(self._database, transaction, row_keys(name, rows.tolist()))
         if kind is bytes:
             return Objects.of(values)
         try:
             return Objects.of(map(bytes.decode, values))
         except UnicodeDecodeError as error:
-            cause = f"{keys[values.index(error.object)].decode()!r} is not UTF-8 text ({error})"
+            [key] = row_keys(name, [rows[values.index(error.object)]])
+            cause = f"{key.decode()!r} is not UTF-8 text ({error})"
             raise DataError(cause, self._database.path) from None
 
     def _shape(self, transaction: Any, name: str) -> tuple[int, ...]:
@@ -188,15 +194,12 @@ class Unread(Arrays):
         return replace(parts[0], rows=np.concatenate([part.rows for part in parts]))
 
     def write(self, out: Array, fill: Any = 0) -> None:
-        keys, size = row_keys(self.name, self.rows.tolist()), _row_bytes(self.kind, self.shape)
-        shape = len(self), *self.shape
+        size, shape = _row_bytes(self.kind, self.shape), (len(self), *self.shape)
         is_same = out.shape == shape and out.dtype == self.kind.stored and out.flags.c_contiguous
         with workspace.stage("read"), self.database.transaction(views=True) as transaction:
-            if size >= _KERNEL_FROM and out.shape == shape:
-                from batchline.sources.lmdb.gather import gather
-
-                if gather(self._checked(transaction, keys, size), self.kind.stored, out):
-                    return
+            if out.shape == shape and self._gathered(transaction, size, out):
+                return
+            keys = row_keys(self.name, self.rows.tolist())
             stored = out if is_same else np.empty(shape, self.kind.stored)
             view = stored.reshape(-1).view(np.uint8).data
             try:
@@ -209,6 +212,20 @@ class Unread(Arrays):
         if not is_same:
             Dense(stored).write(out, fill)
 
+    def _gathered(self, transaction: Any, size: int, out: Array) -> bool:
+        """Whether a kernel has filled `out`."""
+        found = _found(self.database, transaction, self.name, self.rows)
+        if found and found.sizes.tolist().count(size) == len(self):
+            addresses = found.starts + _address(found.file)
+        elif size >= _GATHERED_FROM:
+            values = self._checked(transaction, row_keys(self.name, self.rows.tolist()), size)
+            addresses = np.array(list(map(_address, values)))
+        else:
+            return False
+        from batchline.sources.lmdb.gather import gather
+
+        return gather(addresses, self.kind.stored, out)
+
     def _checked(self, transaction: Any, keys: list[bytes], size: int) -> list[Any]:
         values = _values(self.database, transaction, keys)
         for key, value in zip(keys, values, strict=True):
@@ -216,6 +233,28 @@ class Unread(Arrays):
                 cause = _misfit(key, len(value), self.kind, self.shape)
                 raise DataError(cause, self.database.path) from None
         return values
+
+
+class _Found(NamedTuple):
+    file: mmap.mmap
+    starts: Rows
+    sizes: Rows
+
+
+def _found(database: Database, transaction: Any, name: str, rows: Rows) -> _Found | None:
+    """Where the rows' values lie, unless they are few or anything is unusual."""
+    if len(rows) < KERNEL_FROM or (file := database.mapped()) is None:
+        return None
+    from batchline.sources.lmdb.tree import find
+
+    prefix = np.frombuffer(f"{name}_".encode(), np.uint8)
+    arguments = np.frombuffer(file, np.uint8), transaction.id(), prefix, np.array(rows, np.int64)
+    is_found, starts, sizes = find(*arguments)
+    return _Found(file, starts, sizes) if is_found else None
+
+
+def _address(buffer: Any) -> int:
+    return np.frombuffer(buffer, np.uint8).ctypes.data
 
 
 def _values(database: Database, transaction: Any, keys: list[bytes]) -> list[Any]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import threading
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from batchline.digest import digest
 from batchline.errors import DataError, UsageError, printable
@@ -21,6 +22,7 @@ _CLOSING_SECONDS = 0.3  # how long to wait for a handle that another thread is c
 # By data file. An environment closes when the last reference to it goes.
 _opened: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 _lent: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()  # by users, who may close them
+_maps: WeakKeyDictionary[Any, mmap.mmap] = WeakKeyDictionary()  # of those opened here, for kernels
 _lock = threading.Lock()
 
 
@@ -90,6 +92,10 @@ class Database:
             remedy = "Let the writer finish, drop the datasets on it, and call read_lmdb again."
             raise DataError("it was written to while being read", self.path, remedy=remedy)
 
+    def mapped(self) -> mmap.mmap | None:
+        """The file, to read inside a transaction. None if the environment is a user's."""
+        return _maps.get(self._held[0]) if self._held else None
+
     def sample(self, keys: Sequence[bytes]) -> list[bytes | None]:
         """A few values, or None for those that are missing."""
         with self.transaction(hold=False) as transaction:
@@ -147,6 +153,10 @@ class Database:
             environment.close()
             cause = f"it is cut short: its file has {size:,} bytes of {needed:,}"
             raise DataError(cause, self.path, remedy="Copy or download it again.")
+        with open(self._file, "rb") as file:
+            _maps[environment] = mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if not _fits_ram(size):
+            mapped.madvise(mmap.MADV_RANDOM)
         return environment
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,11 @@ _EXPONENT_SHIFT = (127 - 15) << 23  # from float16's bias to float32's
 _SMALLEST_NORMAL, _INFINITY = 0x0400, 0x7C00  # as float16 bits
 
 
-def gather(values: Sequence[bytes | memoryview], stored: np.dtype[Any], out: Array) -> bool:
-    """Fill each `out[row]` from a value of exactly its size. False if no kernel fits the arrays."""
+def gather(addresses: Array, stored: np.dtype[Any], out: Array) -> bool:
+    """Fill each `out[row]` from the value at an address. False if no kernel fits the arrays."""
     is_widening = stored == np.float16 and out.dtype == np.float32
-    if not out.flags.c_contiguous or not (is_widening or stored == out.dtype):
+    if not (out.size and out.flags.c_contiguous and (is_widening or stored == out.dtype)):
         return False
-    addresses = np.array([np.frombuffer(v, np.uint8).ctypes.data for v in values], np.uintp)
     rows = out.reshape(len(out), -1)
     if is_widening:
         _widen(addresses, rows.view(np.uint32))
@@ -36,7 +34,7 @@ def _pointer(context: Any, address: Any) -> Any:
     def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
         return code.inttoptr(arguments[0], cgutils.voidptr_t)
 
-    return types.voidptr(types.uintp), emit
+    return types.voidptr(types.intp), emit
 
 
 @kernel
