@@ -33,11 +33,11 @@ def _take(base: int, length: int, rows: Array, to: int, size: int) -> bool:
         if not 0 <= rows[index] < length:
             return False
         coming = base + rows[min(index + ahead, len(rows) - 1)] * size
-        for at in range(0, min(size, _READ_AHEAD), 64):
-            prefetch(coming + at)
         if size >= _BLOCK // 4 and len(rows) * size >= _STREAMED_FROM:
-            _stream(to + index * size, base + rows[index] * size, size)
+            _stream(to + index * size, base + rows[index] * size, size, coming)
         else:
+            for at in range(0, min(size, _READ_AHEAD), 64):
+                prefetch(coming + at)
             copy_bytes(to + index * size, base + rows[index] * size, size)
     fence()
     return True
@@ -134,17 +134,22 @@ def _flushed(to: int, block: int, used: int) -> tuple[int, int]:
     if used < _BLOCK:
         return to, used
     whole = used - (to + used) % 64
-    _stream(to, block, whole)
+    _stream(to, block, whole, block)
     copy_bytes(block, block + whole, used - whole)
     return to + whole, used - whole
 
 
 @helper
-def _stream(to: int, source: Any, size: int) -> None:
-    """Like memcpy, but past the cache, which would first read each line that it is to overwrite."""
+def _stream(to: int, source: Any, size: int, coming: Any) -> None:
+    """Like memcpy, but past the cache, which would first read each line that it is to overwrite.
+
+    It reads ahead as it goes: in the source, and towards its end in the one that is coming.
+    """
     done = min(-to % 64, size)
     copy_bytes(to, source, done)
+    turn = max(size - _READ_AHEAD, 0)
     while done + 64 <= size:
+        prefetch(source + done + _READ_AHEAD if done < turn else coming + done - turn)
         stream_line(to + done, source + done)
         done += 64
     copy_bytes(to + done, source + done, size - done)

@@ -20,7 +20,8 @@ from batchline.ops.functions import UserFunction
 from batchline.rng import Draws, Rows, derive
 from batchline.table import Table, merge
 
-Span = range | Rows  # the positions of one batch; those past the end lie in later epochs
+# The positions of one batch. Those past the end lie in later epochs, and a task's ranges rise.
+Span = range | Rows
 Assemble = Callable[[Table, Sequence[int]], list[Any]]
 
 _OBJECT_BYTES = 48  # a number or an empty string, and the reference to it
@@ -89,11 +90,10 @@ def run(job: Job, epoch: int, spans: Sequence[Span]) -> Outcome:
 
 def make(job: Job, epoch: int, spans: Sequence[Span]) -> list[Result]:
     """A batch for each span. Small batches are made together, to share the fixed costs."""
-    batches = [np.arange(s.start, s.stop) if isinstance(s, range) else s for s in spans]
-    if len(batches) > 1:
+    if len(spans) > 1:
         with suppress(Exception):  # it comes again below, where it is plain whose it is
-            return _finished_all(job, epoch, batches, _attempt(job, epoch, batches))
-    return _finished_all(job, epoch, batches, [_alone(job, epoch, each) for each in batches])
+            return _finished_all(job, epoch, spans, _attempt(job, epoch, spans))
+    return _finished_all(job, epoch, spans, [_alone(job, epoch, span) for span in spans])
 
 
 def as_rows(table: Table, bounds: Sequence[int]) -> list[Any]:
@@ -102,26 +102,36 @@ def as_rows(table: Table, bounds: Sequence[int]) -> list[Any]:
     return [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
-def _alone(job: Job, epoch: int, positions: Rows) -> Result:
+def _alone(job: Job, epoch: int, span: Span) -> Result:
     with suppress(Exception):
-        return next(_attempt(job, epoch, [positions]))
-    return _without_bad_rows(job, epoch, positions)
+        return next(_attempt(job, epoch, [span]))
+    return _without_bad_rows(job, epoch, _positions([span]))
 
 
-def _attempt(job: Job, epoch: int, batches: list[Rows]) -> Iterator[Result]:
-    positions = np.concatenate(batches) if len(batches) > 1 else batches[0]
+def _positions(spans: Sequence[Span]) -> Rows:
+    """All in turn. A call of `arange` for each span would let go of the GIL each time."""
+    if len(ranges := [span for span in spans if isinstance(span, range)]) < len(spans):
+        return np.concatenate(spans) if len(spans) > 1 else np.asarray(spans[0])
+    sizes, starts = [len(span) for span in ranges], [span.start for span in ranges]
+    if starts[-1] + sizes[-1] - starts[0] == sum(sizes):  # no other rank has rows between them
+        return np.arange(starts[0], starts[-1] + sizes[-1])
+    return np.arange(sum(sizes)) + (starts - (np.cumsum(sizes) - sizes)).repeat(sizes)
+
+
+def _attempt(job: Job, epoch: int, spans: Sequence[Span]) -> Iterator[Result]:
+    positions = _positions(spans)
     if not positions.size:
-        yield from (Result() for _ in batches)
+        yield from (Result() for _ in spans)
         return
     rows, draws = rows_and_draws(job, epoch, positions)
     table = _read(job.node, rows, draws)
-    asked = list(itertools.accumulate(map(len, batches), initial=0))
+    asked = list(itertools.accumulate(map(len, spans), initial=0))
     bounds = asked if len(table) == len(rows) else np.searchsorted(table.slots, asked).tolist()
     made = _assembled(job, table, sorted(set(bounds)))
     try:
-        for batch, (start, stop) in zip(batches, itertools.pairwise(bounds), strict=True):
+        for span, (start, stop) in zip(spans, itertools.pairwise(bounds), strict=True):
             count = stop - start
-            yield Result(next(made) if count else None, count, len(batch) - count)
+            yield Result(next(made) if count else None, count, len(span) - count)
     except DataError as error:
         if error.file is None and error.row is not None:  # collation knows only the slot
             raise _located(error, job.node, int(rows[error.row])) from None
@@ -217,20 +227,20 @@ def _located(error: Exception, node: Node, row: int) -> DataError:
 
 
 def _finished_all(
-    job: Job, epoch: int, batches: list[Rows], results: Iterable[Result]
+    job: Job, epoch: int, spans: Sequence[Span], results: Iterable[Result]
 ) -> list[Result]:
     if not job.batch_functions and job.fill_to is None:
         return list(results)
-    return [_finished(job, epoch, *pair) for pair in zip(batches, results, strict=True)]
+    return [_finished(job, epoch, *pair) for pair in zip(spans, results, strict=True)]
 
 
-def _finished(job: Job, epoch: int, positions: Rows, result: Result) -> Result:
+def _finished(job: Job, epoch: int, span: Span, result: Result) -> Result:
     """Apply the batch functions, and fill the batch to full size."""
     if result.failure or len(result.errors) > job.max_errors:
         return result
     try:
         if result.rows:
-            batch = _mapped(job, epoch, positions, result.batch)
+            batch = _mapped(job, epoch, span, result.batch)
             result.batch = _filled(job, batch, result.rows, is_real=True)
         elif job.fill_to is not None:
             result.batch = blank(job)
@@ -239,12 +249,12 @@ def _finished(job: Job, epoch: int, positions: Rows, result: Result) -> Result:
     return result
 
 
-def _mapped(job: Job, epoch: int, positions: Rows, batch: Any) -> Any:
+def _mapped(job: Job, epoch: int, span: Span, batch: Any) -> Any:
     draws = None
     for function in job.batch_functions:
         if function.is_random and draws is None:
-            later, position = np.divmod(positions[:1], len(job.node))
-            draws = Draws(derive(job.seed, epoch + later.item(), "batches"), position)
+            later, position = divmod(int(span[0]), len(job.node))
+            draws = Draws(derive(job.seed, epoch + later, "batches"), np.array([position]))
         with workspace.stage(function.name):
             [batch] = function((batch,), draws)
         if batch is None:
@@ -269,11 +279,11 @@ def blank(job: Job) -> Any:
     """A batch of `job.fill_to` masked rows, shaped after the dataset's first good row."""
     in_order = replace(job, rows_at=None)
     for row in range(len(job.node)):
-        result = _alone(in_order, 0, positions := np.array([row]))
+        result = _alone(in_order, 0, span := range(row, row + 1))
         if result.failure:
             raise result.failure
         if result.rows:
-            return _filled(job, _mapped(job, 0, positions, result.batch), 1, is_real=False)
+            return _filled(job, _mapped(job, 0, span, result.batch), 1, is_real=False)
     raise UsageError("The dataset has no good row, so an empty batch has no shape.")
 
 
