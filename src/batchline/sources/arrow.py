@@ -12,53 +12,54 @@ import pyarrow as pa
 from batchline.columns import Array, Column, Dense, Ragged, interleave
 from batchline.rng import Rows
 
+_NUMBERS = ("?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8")
+_DTYPES = {pa.from_numpy_dtype(name).id: np.dtype(name) for name in _NUMBERS}
+
 
 @dataclass(frozen=True, eq=False)
 class Values(Column):
     """`array[rows]`, which become Python values only when they are asked for."""
 
     array: pa.Array
-    rows: Rows
-
-    @classmethod
-    def of(cls, array: pa.Array) -> Values:
-        return cls(array, np.arange(len(array)))
+    rows: Rows | None = None
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.array if self.rows is None else self.rows)
 
     def take(self, rows: Rows | slice) -> Values:
-        return Values(self.array, self.rows[rows])
+        if self.rows is not None:
+            return Values(self.array, self.rows[rows])
+        return Values(self.array[rows]) if isinstance(rows, slice) else Values(self.array, rows)
 
     def value(self, row: int) -> Any:
-        return self.array[self.rows[row]].as_py()
+        return self.array[row if self.rows is None else self.rows.item(row)].as_py()
 
     def values(self) -> list[Any]:
-        is_stretch = len(self) > 0 and (self.rows[1:] - self.rows[:-1] == 1).all()
-        chosen = self.array.slice(self.rows[0], len(self)) if is_stretch else self._taken()
-        return chosen.to_pylist()
+        return self._taken().to_pylist()
 
     def reader(self) -> Callable[[int], Any]:
         return self.values().__getitem__
 
     def _taken(self) -> pa.Array:
-        return self.array.take(from_numpy(self.rows))
+        return self.array if self.rows is None else self.array.take(from_numpy(self.rows))
 
     @classmethod
     def join(cls, parts: Sequence[Values]) -> Values | None:
         if any(part.array.type != parts[0].array.type for part in parts):
             return None
-        return cls.of(pa.concat_arrays([part._taken() for part in parts]))
+        return cls(pa.concat_arrays([part._taken() for part in parts]))
 
 
-def as_column(array: pa.Array) -> Column:
+def as_column(array: pa.Array | Array) -> Column:
     """Numbers and lists of numbers as NumPy arrays. All else, and a row with a null, is Python."""
+    if isinstance(array, np.ndarray):
+        return Dense(array)
     kind = array.type.value_type if is_list(array.type) else array.type
     while pa.types.is_fixed_size_list(kind):
         kind = kind.value_type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        return apart(array, _has_null(array), _arrays, Values.of)
-    return Values.of(array)
+    if kind.id in _DTYPES:
+        return apart(array, _has_null(array), _arrays, Values)
+    return Values(array)
 
 
 def apart(
@@ -72,6 +73,11 @@ def apart(
         return usual(array)
     groups = (np.flatnonzero(~is_odd), usual), (np.flatnonzero(is_odd), odd)
     return interleave([(at, make(array.take(from_numpy(at)))) for at, make in groups if at.size])
+
+
+def numpy_dtype(kind: pa.DataType) -> np.dtype[Any] | None:
+    """The dtype of a type of numbers or of bools."""
+    return _DTYPES.get(kind.id)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -101,10 +107,9 @@ def to_numpy(numbers: pa.Array) -> Array:
     if pa.types.is_boolean(kind := numbers.type):
         bits = np.unpackbits(contents(numbers, 1), bitorder="little")
         return bits[numbers.offset :][: len(numbers)].view(bool)
-    letter = "f" if pa.types.is_floating(kind) else "u" if str(kind)[0] == "u" else "i"
     start, width = numbers.offset, kind.byte_width
     data = contents(numbers, 1)[start * width : (start + len(numbers)) * width]
-    return np.require(data.view(f"{letter}{width}"), requirements="A")
+    return np.require(data.view(_DTYPES[kind.id]), requirements="A")
 
 
 def from_numpy(rows: Rows) -> pa.Array:

@@ -17,9 +17,7 @@ def parsed(data: bytes | memoryview) -> Any:
         value = _any_json(data)
     except RecursionError:
         raise too_deep() from None
-    require_shallow(
-        [value], gc.get_referents
-    )  # which lists what lists and dicts hold, at C's speed
+    require_shallow([value], gc.get_referents)  # which opens lists and dicts at C's speed
     return value
 
 

@@ -64,7 +64,9 @@ class LineFiles(Sharded):
         self._is_json = is_json
         self._blanks = [index["blanks"] for index in indexes]
         self.fields = None if is_json else ("text",)
-        self._order: tuple[Any, ...] = ()  # of the first row's keys, which others may list anew
+        self._order: tuple[Any, ...] = (
+            self.fields or ()
+        )  # of the first row's keys; others' may vary
         self._has_integer_lists = False
         if is_json and len(self):
             with suppress(DataError):  # a bad row is reported when its turn comes
@@ -73,7 +75,8 @@ class LineFiles(Sharded):
                 self._has_integer_lists = any(map(_is_long_integer_list, first.values()))
 
     def read(self, rows: Rows, draws: Draws) -> Table:
-        return self._parsed(rows).ordered(self._order)
+        table = self._parsed(rows)
+        return table if tuple(table.columns) == self._order else table.ordered(self._order)
 
     def _parsed(self, rows: Rows) -> Table:
         buffer, bounds = self.shards.read(self.shards.pieces(rows)[0])

@@ -39,6 +39,7 @@ def read_spans(
     bounds: Array,
     out: Array,
     slots: Array,
+    tick: int,
 ) -> int:
     """Fill `out[bounds[i]:bounds[i + 1]]` from `starts[i]` in file `files[i]`, for i in `slots`.
 
@@ -55,7 +56,7 @@ def read_spans(
         is_read = (
             descriptor >= 0
             and _read_all(descriptor, starts, bounds, out, slots[first:last])
-            and _is_unchanged(descriptor, stamps[file], names[-1:], status)
+            and _is_unchanged(descriptor, stamps[file], names[-1:], status, tick)
         )
         if descriptor >= 0:
             _close(descriptor)
@@ -88,8 +89,9 @@ def _read_all(descriptor: int, starts: Array, bounds: Array, out: Array, slots: 
 
 
 @helper
-def _is_unchanged(descriptor: int, stamp: Array, no_name: Array, status: Array) -> bool:
-    if stamp[0] == COPY[0]:
+def _is_unchanged(descriptor: int, stamp: Array, no_name: Array, status: Array, tick: int) -> bool:
+    if stamp[0] == COPY[0] and stamp[1] != tick:
+        stamp[1] = tick
         _futimens(descriptor, 0)
     if stamp[0] < 0:
         return True

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -25,6 +26,7 @@ KERNEL_FROM = 4  # rows; a look at one should not wait for numba
 # In place of a file's size and time.
 GROWING = -1, 0  # it is not checked
 COPY = -2, 0  # its spans have checksums, and its time tells the unpack area when it was last used
+_TICKS_PER_SECOND = 20  # the kernel sets a copy's time once a tick, which it notes in the stamp
 
 
 class Spans(NamedTuple):
@@ -50,13 +52,14 @@ class Files:
         bounds = np.zeros(len(sizes) + 1, np.int64)
         np.add.accumulate(sizes, out=bounds[1:], dtype=np.int64)
         data = workspace.empty((bounds.item(-1),), np.uint8)
+        tick = int(time.monotonic() * _TICKS_PER_SECOND)
         unread = file_of.astype(self._number).argsort(kind="stable")
-        if len(unread) >= KERNEL_FROM and has_kernel():
+        if (len(unread) >= KERNEL_FROM or checksums is not None) and has_kernel():
             from batchline.storage.linux import read_spans
 
             files = self._names, self._name_starts, self._stamps
             spans = file_of, np.ascontiguousarray(starts, np.int64), bounds
-            unread = unread[: read_spans(*files, *spans, data, unread)]
+            unread = unread[: read_spans(*files, *spans, data, unread, tick)]
         failed = []
         for file, slots in itertools.groupby(unread.tolist(), file_of.item):
             failed += self._read_from(file, list(slots), starts, bounds, data.data)
@@ -74,18 +77,18 @@ class Files:
     ) -> list[int]:
         """What the kernel does for one file. The slots that failed are returned."""
         with suppress(OSError), open(self.paths[number], "rb", buffering=0) as file:
-            stamp = tuple(self._stamps[number].tolist())
+            size, modified = self._stamps[number].tolist()
             failed = [
                 slot
                 for slot in slots
                 if not fill(file, starts.item(slot), out[bounds.item(slot) : bounds.item(slot + 1)])
             ]
-            if stamp == COPY:
+            if size == COPY[0]:
                 with suppress(OSError):  # it may be another user's
                     os.utime(file.name)
-            elif stamp != GROWING:
+            elif size != GROWING[0]:
                 status = os.fstat(file.fileno())
-                return failed if (status.st_size, status.st_mtime_ns) == stamp else slots
+                return failed if (status.st_size, status.st_mtime_ns) == (size, modified) else slots
             return failed
         return slots
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from batchline.columns import Array
 from batchline.errors import UsageError
 from batchline.rng import Rows
 from batchline.sources.row_groups.disk import Disk
@@ -40,14 +41,15 @@ class Reader:
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self._groups, self._size)
 
-    def read(self, rows: Rows) -> list[pa.Array]:
-        """An array for each column."""
+    def read(self, rows: Rows) -> list[pa.Array | Array]:
+        """An array for each column, as `Unpacker` makes them."""
         if (window := self._windows.get(pid := os.getpid())) is None:
             window = self._windows.setdefault(pid, Window(self._groups, self._size))
         group_of = self._groups.holding(rows)
         self._recent = recent = np.concatenate([self._recent, rows[-_MOST_ROWS:]])[-_MOST_ROWS:]
         self._unjudged += len(rows)
-        if self._unjudged >= len(recent) // 8:  # judging costs more than reading a few rows
+        # Judging costs more than reading a few rows, and staying on disk too long does no harm.
+        if self._unjudged >= len(recent) // (1 if self._was_scattered else 8):
             if not self._groups.is_measured and not self._is_scattered(recent):
                 window.records(int(group_of[0]), serving=0)
             self._was_scattered, self._unjudged = self._is_scattered(recent), 0

@@ -6,9 +6,8 @@ values. A row's record is its share of every stream, after the uint32 size of ea
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +16,13 @@ import pyarrow.compute as pc
 from batchline import workspace
 from batchline.columns import Array
 from batchline.rng import Rows
-from batchline.sources.arrow import contents, nulls, offsets
+from batchline.sources.arrow import contents, nulls, numpy_dtype, offsets
 
-_TEXT = (pa.string(), pa.large_string(), pa.string_view())
-_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+# For the id of each type of text or bytes, its like with 64-bit offsets.
+_LARGE = {kind.id: pa.large_string() for kind in (pa.string(), pa.large_string(), pa.string_view())}
+_LARGE |= {
+    kind.id: pa.large_binary() for kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+}
 
 
 class Pieces(NamedTuple):
@@ -57,29 +59,37 @@ def packed(table: pa.Table) -> Pieces:
 
 
 class Unpacker:
-    """Makes columns, with 64-bit offsets, of the records of one schema."""
+    """Makes arrays, with 64-bit offsets, of the records of one schema."""
 
     def __init__(self, schema: pa.Schema) -> None:
-        self._types = schema.types
-        streams = [s for kind in self._types for s in _streams(pa.nulls(1, kind), np.arange(2))]
+        self._types = [(kind, numpy_dtype(kind)) for kind in schema.types]
+        streams = [s for kind in schema.types for s in _streams(pa.nulls(1, kind), np.arange(2))]
         self._is_lengths = np.array([isinstance(stream, _Lengths) for stream in streams])
 
-    def __call__(self, records: Pieces) -> list[pa.Array]:
-        """An array for each column. A damaged record raises ValueError."""
+    def __call__(self, records: Pieces) -> list[pa.Array | Array]:
+        """An array for each column. One of numbers without a null is NumPy's."""
         from batchline.sources.row_groups.kernel import split
 
-        (data, bounds), streams = records, len(self._is_lengths)
-        out = workspace.empty((int(bounds[-1] - bounds[0]) + 16 * streams,), np.uint8)
-        cuts = np.empty((streams, len(bounds)), np.int64)
-        is_sound, sums, firsts = split(_frozen(data), _frozen(bounds), self._is_lengths, out, cuts)
-        if not is_sound or sums.max(initial=0) > len(out):  # each item takes a byte or more
-            raise ValueError("a record's sizes do not add up")
-        pieces = (
-            Pieces(sums[first:last] if last > first else out[cut[0] : cut[-1]], cut)
-            for cut, (first, last) in zip(cuts, itertools.pairwise(firsts.tolist()), strict=True)
+        (data, bounds), count = records, len(self._is_lengths)
+        out = workspace.empty((bounds.item(-1) - bounds.item(0) + 16 * count,), np.uint8)
+        sums, cuts, ends = split(_frozen(data), _frozen(bounds), self._is_lengths, out)
+        streams = (
+            _Stream(sums[start:stop] if is_summed else out[start:stop], cuts, stream)
+            for stream, (is_summed, start, stop) in enumerate(ends.tolist())
         )
         rows = _Items(len(bounds) - 1, lambda: np.arange(len(bounds)))
-        return [_array(kind, rows, pieces) for kind in self._types]
+        return [
+            _array(kind, rows, streams) if dtype is None else _numbers(kind, dtype, rows, streams)
+            for kind, dtype in self._types
+        ]
+
+
+class _Stream(NamedTuple):
+    """All rows' shares of a stream. `cuts[number]` are the bounds between them."""
+
+    data: Array
+    cuts: Rows
+    number: int
 
 
 class _Lengths(Pieces):
@@ -131,7 +141,7 @@ def _streams(array: pa.Array, bounds: Rows) -> Iterator[Pieces]:
         )
         yield _Lengths.of(lengths.astype("<u4"), bounds)
         yield from _streams(array.flatten(), _bounds(lengths)[bounds])
-    elif kind in _TEXT or kind in _BINARY:
+    elif kind.id in _LARGE:
         data, starts = Pieces.from_arrow(array.cast(pa.large_binary()))
         yield _Lengths.of(np.diff(starts).astype("<u4"), bounds)
         yield Pieces(data, starts[bounds])
@@ -140,7 +150,16 @@ def _streams(array: pa.Array, bounds: Rows) -> Iterator[Pieces]:
         yield Pieces(_fixed(array), bounds * array.type.byte_width)
 
 
-def _array(kind: pa.DataType, items: _Items, streams: Iterator[Pieces]) -> pa.Array:
+def _numbers(
+    kind: pa.DataType, dtype: np.dtype[Any], rows: _Items, streams: Iterator[_Stream]
+) -> pa.Array | Array:
+    places, values = next(streams), next(streams)
+    return (
+        _array(kind, rows, iter([places, values])) if places.data.size else values.data.view(dtype)
+    )
+
+
+def _array(kind: pa.DataType, items: _Items, streams: Iterator[_Stream]) -> pa.Array:
     """The inverse of `_streams`."""
     if isinstance(kind, pa.BaseExtensionType):
         storage = _array(kind.storage_type, items, streams)
@@ -152,7 +171,10 @@ def _array(kind: pa.DataType, items: _Items, streams: Iterator[Pieces]) -> pa.Ar
     buffers = [_validity(next(streams), items)]
     if pa.types.is_null(kind):
         return pa.nulls(length)
-    if pa.types.is_struct(kind):
+    if kind.id in _LARGE:
+        kind = _LARGE[kind.id]
+        buffers += [next(streams).data, next(streams).data]
+    elif pa.types.is_struct(kind):
         children = [_array(field.type, items, streams) for field in kind]
         kind = pa.struct([(f.name, child.type) for f, child in zip(kind, children, strict=True)])
     elif pa.types.is_fixed_size_list(kind):
@@ -171,22 +193,20 @@ def _array(kind: pa.DataType, items: _Items, streams: Iterator[Pieces]) -> pa.Ar
         else:
             kind = pa.large_list(child.type)
         buffers.append(starts)
-    elif kind in _TEXT or kind in _BINARY:
-        kind = pa.large_string() if kind in _TEXT else pa.large_binary()
-        buffers += [next(streams).data, next(streams).data]
     elif pa.types.is_boolean(kind):
         buffers.append(np.packbits(next(streams).data, bitorder="little"))
     else:
         buffers.append(next(streams).data)
     wrapped = [None if buffer is None else pa.py_buffer(buffer) for buffer in buffers]
-    # This checks the sizes of the buffers, so a damaged record cannot cause a wild read.
     return pa.Array.from_buffers(kind, length, wrapped, children=children)
 
 
-def _validity(places: Pieces, items: _Items) -> Array | None:
+def _validity(places: _Stream, items: _Items) -> Array | None:
     if not places.data.size:
         return None
-    at = places.data.view("<u4") + np.repeat(items.bounds()[:-1], np.diff(places.bounds) // 4)
+    at = places.data.view("<u4") + np.repeat(
+        items.bounds()[:-1], np.diff(places.cuts[places.number]) // 4
+    )
     return np.packbits(np.isin(np.arange(items.length), at, invert=True), bitorder="little")
 
 
