@@ -80,6 +80,32 @@ def test_the_limits_on_unpacking_can_be_moved(variable, low, read, tmp_path, mon
     assert len(read(tmp_path)) == 60_000
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        ["x" * 1000] * 200,
+        [None, *["x" * 1000] * 200],
+        [[], ["x" * 1000] * 200],
+        [{"a": 1, "b": b"x" * 1000}] * 200,
+        pa.array([b"x" * 1000] * 200, pa.binary(1000)),
+    ],
+    ids=["text", "null first", "list", "struct", "fixed"],
+)
+def test_the_repeats_of_a_string_count_towards_a_row_groups_size(column, tmp_path, monkeypatch):
+    pq.write_table(pa.table({"a": column}), tmp_path / "a.parquet")
+    monkeypatch.setenv("BATCHLINE_UNPACKED_LIMIT", "199000")
+    with pytest.raises(bl.DataError, match=r"(?s)about 200,\d00 bytes.*BATCHLINE_UNPACKED_LIMIT"):
+        bl.read_parquet(tmp_path)[0]
+    monkeypatch.setenv("BATCHLINE_UNPACKED_LIMIT", "201000")
+    assert bl.read_parquet(tmp_path)[-1]["a"] == pa.array(column)[-1].as_py()
+
+
+def test_one_long_string_among_many_short_ones_is_no_excess(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"a": ["x" * 1000, *["y"] * 1000]}), tmp_path / "a.parquet")
+    monkeypatch.setenv("BATCHLINE_UNPACKED_LIMIT", "10K")
+    assert bl.read_parquet(tmp_path)[1] == {"a": "y"}
+
+
 @pytest.mark.parametrize("mode", ["1", "L", "RGB"])
 def test_the_smallest_sound_pngs_are_not_taken_for_damaged(mode):
     blank = encoded(Image.new(mode, (2000, 2000)), optimize=True)

@@ -48,7 +48,7 @@ def guarded(unpack: Unpack, file: IO[bytes], path: str) -> Iterator[bytes]:
     size = 0
     for piece in unpack(file):
         size += len(piece)
-        require_usual_ratio("it", file.tell(), size, path)
+        require_usual_ratio(file.tell(), size, path)
         yield piece
 
 

@@ -43,9 +43,13 @@ def require_usual_record(size: int, file: str | None = None) -> None:
         raise RECORD.refusal(f"its size is {size:,} bytes", file)
 
 
-def require_usual_ratio(what: str, packed: int, unpacked: int, file: str) -> None:
-    if unpacked > _ANY_RATIO_BYTES and unpacked > packed * RATIO.value:
-        raise RATIO.refusal(f"{packed:,} bytes of {what} unpack to {unpacked:,}", file)
+def most_unpacked(packed: int) -> int:
+    return max(_ANY_RATIO_BYTES, packed * RATIO.value)
+
+
+def require_usual_ratio(packed: int, unpacked: int, file: str) -> None:
+    if unpacked > most_unpacked(packed):
+        raise RATIO.refusal(f"{packed:,} bytes of it unpack to {unpacked:,}", file)
 
 
 def require_shallow(

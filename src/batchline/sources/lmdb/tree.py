@@ -6,6 +6,8 @@ py-lmdb gets all that is unusual, and every error.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from batchline.columns import Array
@@ -102,7 +104,7 @@ def _last_node_up_to(
         size = _number(file, node + _KEY_SIZE, 2) if room >= 0 else 0
         if size > room:
             return -1, -1
-        difference = size - length
+        difference: Any = size - length
         for i in range(min(size, length)):
             byte = file[np.uint64(node + _NODE_HEADER + i)]
             if byte != key[i]:

@@ -15,7 +15,7 @@ from batchline.sources.row_groups.records import Pieces, packed
 
 
 class Damaged(DataError):
-    """Bytes that will be as wrong at the next try."""
+    """Bytes that will be as wrong, or as far past a limit, at the next try."""
 
 
 class File(Protocol):
@@ -51,7 +51,7 @@ class Groups:
         self.schema = schema
         # Parquet counts a repeated value once, so decoding some groups tells more about all.
         self.rows, self._decoded_rows, self._decoded_bytes = rows, 0, 0
-        self._damage: dict[int, str] = {}
+        self._damage: dict[int, tuple[str, str]] = {}  # causes and remedies
 
     def __len__(self) -> int:
         return len(self.file_of)
@@ -74,7 +74,8 @@ class Groups:
     def refuse_if_damaged(self, group: int) -> None:
         """Damage is remembered, since each row of such a group is tried by itself."""
         if group in self._damage:
-            raise Damaged(self._damage[group], self.file(group).path)
+            cause, remedy = self._damage[group]
+            raise Damaged(cause, self.file(group).path, remedy=remedy)
 
     def table(self, group: int) -> pa.Table:
         return self.file(group).read(int(self.number_of[group]), self.schema)
@@ -86,7 +87,7 @@ class Groups:
             with workspace.stage("decode"):
                 records = packed(self.table(group))
         except Damaged as error:
-            self._damage[group] = error.cause
+            self._damage[group] = error.cause, error.remedy
             raise
         self._decoded_bytes += records.nbytes
         self._decoded_rows += int(self.rows[group])
