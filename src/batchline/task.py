@@ -22,12 +22,10 @@ from batchline.table import Table, merge
 
 # The positions of one batch. Those past the end lie in later epochs, and a task's ranges rise.
 Span = range | Rows
-Assemble = Callable[[Table, Sequence[int]], list[Any]]
+Assemble = Callable[[Table, Sequence[int]], Iterable[Any]]
 
 _OBJECT_BYTES = 48  # a number or an empty string, and the reference to it
-_AT_HAND_BYTES = (
-    512 << 10
-)  # of batches that wait for a function, so that it finds them in the cache
+_ROWS_AT_HAND = 128  # so few are still in the CPU's cache for `collate`, and their memory is reused
 _SKIP_REMEDY = "Run `batchline check` to list bad rows, or pass max_errors= to skip them."
 
 
@@ -96,10 +94,16 @@ def make(job: Job, epoch: int, spans: Sequence[Span]) -> list[Result]:
     return _finished_all(job, epoch, spans, [_alone(job, epoch, span) for span in spans])
 
 
-def as_rows(table: Table, bounds: Sequence[int]) -> list[Any]:
-    """Assemble each batch as a list of rows."""
-    rows = table.rows()
-    return [rows[start:stop] for start, stop in itertools.pairwise(bounds)]
+def as_rows(table: Table, bounds: Sequence[int]) -> Iterator[list[Any]]:
+    """Assemble each batch as a list of rows. They are made a few batches at a time."""
+    batches = len(bounds) - 1
+    together = -(-_ROWS_AT_HAND * batches // len(table))
+    for first in range(0, batches, together):
+        offset, *_ = some = bounds[first : first + together + 1]
+        with workspace.stage("collate"):
+            rows = (table if together >= batches else table.take(slice(offset, some[-1]))).rows()
+        for start, stop in itertools.pairwise(some):
+            yield rows[start - offset : stop - offset]
 
 
 def _alone(job: Job, epoch: int, span: Span) -> Result:
@@ -127,8 +131,9 @@ def _attempt(job: Job, epoch: int, spans: Sequence[Span]) -> Iterator[Result]:
     table = _read(job.node, rows, draws)
     asked = list(itertools.accumulate(map(len, spans), initial=0))
     bounds = asked if len(table) == len(rows) else np.searchsorted(table.slots, asked).tolist()
-    made = _assembled(job, table, sorted(set(bounds)))
     try:
+        with workspace.stage("collate"):
+            made = iter(job.assemble(table, sorted(set(bounds))) if len(table) else ())
         for span, (start, stop) in zip(spans, itertools.pairwise(bounds), strict=True):
             count = stop - start
             yield Result(next(made) if count else None, count, len(span) - count)
@@ -136,19 +141,6 @@ def _attempt(job: Job, epoch: int, spans: Sequence[Span]) -> Iterator[Result]:
         if error.file is None and error.row is not None:  # collation knows only the slot
             raise _located(error, job.node, int(rows[error.row])) from None
         raise
-
-
-def _assembled(job: Job, table: Table, bounds: list[int]) -> Iterator[Any]:
-    """The batches between the bounds: all at once, or for functions a few at a time."""
-    first, count = 0, 1 if job.batch_functions else len(bounds)
-    while len(some := bounds[first : first + count + 1]) > 1:
-        part = table if len(some) == len(bounds) else table.take(slice(some[0], some[-1]))
-        with workspace.stage("collate"):
-            made = job.assemble(part, [bound - some[0] for bound in some])
-        if not first and len(some) < len(bounds):
-            count = _AT_HAND_BYTES // (_weight(made[0])[0] + 1) + 1
-        first += len(made)
-        yield from made
 
 
 def rows_and_draws(job: Job, epoch: int, positions: Rows) -> tuple[Rows, Draws]:
