@@ -11,7 +11,7 @@ from sharding import epoch
 from support import checksum
 
 import batchline as bl
-from batchline.sources import lines
+from batchline.storage import lines
 
 ROWS = [{"text": "a\u2028é 🙂", "n": 1, "x": 0.5}, {"text": " b ", "n": -2, "x": 2}]
 SAVED = {

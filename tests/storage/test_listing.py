@@ -11,8 +11,8 @@ from support import encoded, noise
 import batchline as bl
 from batchline.sources.images import ImageFolder
 from batchline.storage import watching
-from batchline.storage.folders import Names, packed
 from batchline.storage.listing import Group
+from batchline.storage.names import Names, packed
 from batchline.vision.pictures import Decoding
 
 

@@ -14,9 +14,9 @@ from sharding import epoch, write_numbered
 from support import run_python
 
 import batchline as bl
-from batchline.sources.lines import Lines
 from batchline.storage import spans
 from batchline.storage.cache_folder import recalled, remember
+from batchline.storage.lines import Lines
 from batchline.storage.shard import Shard
 
 

@@ -13,12 +13,9 @@ from batchline import checks
 from batchline.columns import Column, Dense, Objects
 from batchline.dataset import Dataset
 from batchline.digest import digest
-from batchline.errors import Place, UsageError, printable
-from batchline.nodes import Node
-from batchline.progress import tracked
+from batchline.errors import UsageError, printable
 from batchline.rng import Draws, Rows
-from batchline.storage.access import stamp_if_there
-from batchline.storage.folders import Names
+from batchline.sources.file_rows import FileRows
 from batchline.storage.listing import Group, listing
 from batchline.table import Table
 from batchline.vision.images import Images
@@ -59,44 +56,29 @@ def read_images(
     return Dataset(ImageFolder(root, groups, names, decoding))
 
 
-class ImageFolder(Node):
+class ImageFolder(FileRows):
     def __init__(
         self, root: str, groups: list[Group], classes: list[str] | None, decoding: Decoding
     ) -> None:
-        self._root = os.path.join(root, "")
-        self._names = Names(np.concatenate([group.names for group in groups]))
+        super().__init__(os.path.join(root, ""), np.concatenate([group.names for group in groups]))
         self._class_ends = np.cumsum([group.count for group in groups])
         self._decoding = decoding
         self.classes = classes
         self.fields = ("image", "path") if classes is None else ("image", "path", "label")
 
-    def __len__(self) -> int:
-        return len(self._names)
-
     def read(self, rows: Rows, draws: Draws) -> Table:
-        paths = self._paths(rows)
+        paths = self.paths(rows)
         images = Images.of([Encoded(self._decoding, path) for path in paths])
         columns: dict[str, Column] = {"image": images, "path": Objects.of(paths)}
         if self.classes is not None:
             columns["label"] = Dense(self._class_ends.searchsorted(rows, "right").astype(np.int64))
         return Table.of(columns)
 
-    def locate(self, row: int) -> Place:
-        return Place(self._paths(np.array([row]))[0], row)
-
     def identity(self) -> str:
-        return digest(self._names.packed, self.classes)
+        return digest(self.names.packed, self.classes)
 
     def fingerprint(self) -> str:
-        parts = np.array_split(np.arange(len(self)), len(self) // 4096 + 1)
-        checked = tracked(parts, "Checking files")
-        stamps = [
-            digest(np.array(list(map(stamp_if_there, self._paths(rows))))) for rows in checked
-        ]
-        return digest(self.identity(), self._root, self._decoding, stamps)
-
-    def _paths(self, rows: Rows) -> list[str]:
-        return self._names.take(rows, self._root)
+        return digest(self.identity(), self.root, self._decoding, list(map(digest, self.stamps())))
 
 
 def _grouped(

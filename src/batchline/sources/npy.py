@@ -14,15 +14,14 @@ import numpy as np
 from batchline.columns import Array, Objects, Ragged
 from batchline.dataset import Dataset
 from batchline.digest import digest
-from batchline.errors import DataError, Place
-from batchline.nodes import Node
-from batchline.progress import tracked
+from batchline.errors import DataError
 from batchline.rng import Draws, Rows
-from batchline.storage.access import open_file, stamp_if_there, stamp_of
+from batchline.sources.file_rows import FileRows
+from batchline.storage.access import open_file, stamp_of
 from batchline.storage.cache_folder import Stored
 from batchline.storage.files import read_files
-from batchline.storage.folders import Names, packed, unpacked
 from batchline.storage.limits import require_usual_record
+from batchline.storage.names import packed, unpacked
 from batchline.storage.patterns import Patterns, as_texts, matching, shared_start
 from batchline.storage.remote import is_url
 from batchline.storage.watching import Watch, watched
@@ -58,19 +57,15 @@ def _names(paths: Sequence[str]) -> Stored:
     }
 
 
-class NpyFiles(Node):
+class NpyFiles(FileRows):
     fields = ("array", "path")
 
     def __init__(self, found: Stored) -> None:
-        [self._root] = unpacked(found["root"])
-        self._names = Names(found["names"])
+        super().__init__(unpacked(found["root"])[0], found["names"])
         self._is_remote = bool(found["is_remote"])
 
-    def __len__(self) -> int:
-        return len(self._names)
-
     def read(self, rows: Rows, draws: Draws) -> Table:
-        paths = self._names.take(rows, self._root)
+        paths = self.paths(rows)
         contents = map(_fetched, paths) if self._is_remote else read_files(paths)
         arrays = [parsed(data, path) for data, path in zip(contents, paths, strict=True)]
         dtype, rank = arrays[0].dtype, arrays[0].ndim
@@ -79,16 +74,11 @@ class NpyFiles(Node):
         column = Ragged.of(arrays) if is_numeric else Objects.of(arrays)
         return Table.of({"array": column, "path": Objects.of(paths)})
 
-    def locate(self, row: int) -> Place:
-        return Place(self._names.take(np.array([row]), self._root)[0], row)
-
     def identity(self) -> str:
-        return digest(self._names.packed)
+        return digest(self.names.packed)
 
     def fingerprint(self) -> str:
-        paths = tracked(self._names.take(np.arange(len(self)), self._root), "Checking files")
-        stamps = list(map(stamp_if_there, paths))
-        return digest(self.identity(), self._root, np.array(stamps, np.int64))
+        return digest(self.identity(), self.root, np.concatenate(list(self.stamps())))
 
 
 def parsed(data: bytes | memoryview, path: str | None) -> Array:

@@ -18,10 +18,10 @@ from batchline.sources.sharded import Sharded
 from batchline.storage.cache_folder import Stored
 from batchline.storage.compression import with_suffixes
 from batchline.storage.examples import KINDS, example_class
+from batchline.storage.format import Index
 from batchline.storage.limits import RECORD
 from batchline.storage.patterns import Patterns, matching
 from batchline.storage.records import Records, payloads
-from batchline.storage.shard import Index
 from batchline.storage.shards import Shards, open_shards
 from batchline.storage.spans import KERNEL_FROM
 from batchline.table import Table

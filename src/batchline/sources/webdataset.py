@@ -16,7 +16,7 @@ from batchline.sources import json_values, npy
 from batchline.sources.sharded import Sharded
 from batchline.storage.cache_folder import Stored
 from batchline.storage.compression import with_suffixes
-from batchline.storage.folders import Names
+from batchline.storage.names import Names
 from batchline.storage.patterns import Patterns, matching
 from batchline.storage.shards import Shards, open_shards
 from batchline.storage.tar import Samples

@@ -13,7 +13,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from batchline.jit import helper, kernel
-from batchline.storage.posix import _close, _open, _pread
+from batchline.storage.posix import c_close, c_open, c_pread
 from batchline.storage.spans import COPY
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
@@ -21,8 +21,8 @@ _AT_EMPTY_PATH = 0x1000
 _SIZE_AND_TIME = 0x200 | 0x40
 _SIZE, _SECONDS, _NANOSECONDS = 5, 14, 30  # in `struct statx`: as int64, int64 and uint32
 
-_futimens = types.ExternalFunction("futimens", types.intc(types.intc, types.uintp))
-_statx = types.ExternalFunction(
+c_futimens = types.ExternalFunction("futimens", types.intc(types.intc, types.uintp))
+c_statx = types.ExternalFunction(
     "statx", types.intc(types.intc, types.uintp, types.intc, types.uintc, types.uintp)
 )
 
@@ -52,14 +52,14 @@ def read_spans(
         file, last = files[slots[first]], first
         while last < len(slots) and files[slots[last]] == file:
             last += 1
-        descriptor = _open(names[name_starts[file] :].ctypes.data, _FLAGS)
+        descriptor = c_open(names[name_starts[file] :].ctypes.data, _FLAGS)
         is_read = (
             descriptor >= 0
             and _read_all(descriptor, starts, bounds, out, slots[first:last])
             and _is_unchanged(descriptor, stamps[file], names[-1:], status, tick)
         )
         if descriptor >= 0:
-            _close(descriptor)
+            c_close(descriptor)
         if not is_read:
             for i in range(first, last):
                 slots[failed] = slots[i]
@@ -83,7 +83,7 @@ def _read_all(descriptor: int, starts: Array, bounds: Array, out: Array, slots: 
         ):
             i, end = i + 1, end + 1
         size = bounds[end] - bounds[first]
-        if _pread(descriptor, out[bounds[first] :].ctypes.data, size, starts[first]) != size:
+        if c_pread(descriptor, out[bounds[first] :].ctypes.data, size, starts[first]) != size:
             return False
     return True
 
@@ -92,10 +92,10 @@ def _read_all(descriptor: int, starts: Array, bounds: Array, out: Array, slots: 
 def _is_unchanged(descriptor: int, stamp: Array, no_name: Array, status: Array, tick: int) -> bool:
     if stamp[0] == COPY[0] and stamp[1] != tick:
         stamp[1] = tick
-        _futimens(descriptor, 0)
+        c_futimens(descriptor, 0)
     if stamp[0] < 0:
         return True
-    if _statx(descriptor, no_name.ctypes.data, _AT_EMPTY_PATH, _SIZE_AND_TIME, status.ctypes.data):
+    if c_statx(descriptor, no_name.ctypes.data, _AT_EMPTY_PATH, _SIZE_AND_TIME, status.ctypes.data):
         return False
     modified = status[_SECONDS] * 10**9 + status.view(np.uint32)[_NANOSECONDS]
     return bool(stamp[0] == status[_SIZE] and stamp[1] == modified)

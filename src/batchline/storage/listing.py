@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from batchline.digest import digest
 from batchline.storage.access import stamp_if_there
 from batchline.storage.cache_folder import Stored
-from batchline.storage.folders import Names, packed, subfolders, unpacked
+from batchline.storage.folders import subfolders
+from batchline.storage.names import Names, packed, unpacked
 from batchline.storage.watching import Watch, watched
 
 

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from batchline.jit import kernel
 
 _SEEK_END = 2
-_open = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
-_lseek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
-_pread = types.ExternalFunction(
+c_open = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
+c_lseek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
+c_pread = types.ExternalFunction(
     "pread", types.intp(types.intc, types.uintp, types.uintp, types.int64)
 )
-_close = types.ExternalFunction("close", types.intc(types.intc))
+c_close = types.ExternalFunction("close", types.intc(types.intc))
 
 
 @kernel
@@ -27,13 +27,13 @@ def read_until_full(
     File i has a NUL-terminated name at `names[starts[i]]`, and lands at `ends[i]:ends[i + 1]`.
     """
     for i in range(len(starts)):
-        descriptor = _open(names[starts[i] :].ctypes.data, flags)
+        descriptor = c_open(names[starts[i] :].ctypes.data, flags)
         if descriptor < 0:
             return i
-        size = _lseek(descriptor, 0, _SEEK_END)
+        size = c_lseek(descriptor, 0, _SEEK_END)
         fits = 0 < size <= len(buffer) - ends[i]
-        is_read = fits and _pread(descriptor, buffer[ends[i] :].ctypes.data, size, 0) == size
-        _close(descriptor)
+        is_read = fits and c_pread(descriptor, buffer[ends[i] :].ctypes.data, size, 0) == size
+        c_close(descriptor)
         if not is_read:
             return i
         ends[i + 1] = ends[i] + size

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from batchline.errors import DataError
 from batchline.rng import Rows
 from batchline.storage import compression
-from batchline.storage.shard import Format, Index
+from batchline.storage.format import Format, Index
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")

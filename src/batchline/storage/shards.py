@@ -17,9 +17,11 @@ from batchline.errors import DataError, Place
 from batchline.progress import progress
 from batchline.rng import Rows
 from batchline.storage.cache_folder import Stored
+from batchline.storage.format import Format
+from batchline.storage.indexes import indexed
 from batchline.storage.limits import RECORD, require_usual_record
 from batchline.storage.remote import is_url
-from batchline.storage.shard import Format, Shard, indexed
+from batchline.storage.shard import Shard
 from batchline.storage.spans import COPY, Files
 
 _FETCHING_THREADS = 8
@@ -47,26 +49,18 @@ class Shards:
     def __init__(self, shards: Sequence[Shard], indexes: Sequence[Stored]) -> None:
         self._shards = shards
         self._starts, self._sizes = np.concatenate([index["pieces"] for index in indexes], axis=1)
-        pieces = [index["pieces"].shape[1] for index in indexes]
-        counts = [index["counts"] for index in indexes]
-        self._piece_ends = np.cumsum(pieces)
-        self.first_rows = np.cumsum(
-            [0, *(len(c) or n for c, n in zip(counts, pieces, strict=True))]
-        )
         self._largest = int(self._sizes.max(initial=0))
+        pieces = [index["pieces"].shape[1] for index in indexes]
+        rows = [len(index["counts"]) or index["pieces"].shape[1] for index in indexes]
+        self._piece_ends, self.first_rows = np.cumsum(pieces), np.cumsum([0, *rows])
         self._first_pieces = None  # of each row, where rows have several
-        if len(self) < len(self._sizes):
-            filled = [
-                c if len(c) else np.ones(n, c.dtype) for c, n in zip(counts, pieces, strict=True)
-            ]
+        if rows != pieces:
             kind = np.uint32 if len(self._sizes) < 2**32 else np.int64
-            self._first_pieces = np.concatenate([np.zeros(1, kind), *filled]).cumsum(dtype=kind)
+            counts = [np.zeros(1, kind), *(_filled(index, "counts", 1) for index in indexes)]
+            self._first_pieces = np.concatenate(counts).cumsum(dtype=kind)
         self._checksums = None  # of each piece, where some shards are copies
         if any(shard.is_copied for shard in shards):
-            pairs = zip(indexes, pieces, strict=True)
-            self._checksums = np.concatenate(
-                [index.get("checksums", np.zeros(n, np.uint32)) for index, n in pairs]
-            )
+            self._checksums = np.concatenate([_filled(index, "checksums", 0) for index in indexes])
         self._damage = {
             first + int(row): cause
             for first, index in zip(self.first_rows.tolist(), indexes, strict=False)
@@ -116,12 +110,17 @@ class Shards:
             workspace.checkpoint()
             slots = list(group)
             wanted = [(starts.item(i), data.data[bounds[i] : bounds[i + 1]]) for i in slots]
-            self._shards[shard].recover(
-                wanted, checksums if checksums is None else checksums[slots]
-            )
+            expected = None if checksums is None else checksums[slots]
+            self._shards[shard].recover(wanted, expected)
         return data, bounds
 
     @cached_property
     def _files(self) -> Files:
         stamps = [COPY if shard.is_copied else shard.stamp[:2] for shard in self._shards]
         return Files([shard.local_path for shard in self._shards], stamps)
+
+
+def _filled(index: Stored, name: str, default: int) -> NDArray[Any]:
+    """One of an index's arrays or, if it is missing or empty, the default for each piece."""
+    is_given = len(index.get(name, ())) > 0
+    return index[name] if is_given else np.full(index["pieces"].shape[1], default, np.uint32)

@@ -16,8 +16,8 @@ import numpy as np
 
 from batchline.errors import DataError
 from batchline.storage import compression
-from batchline.storage.folders import packed
-from batchline.storage.shard import Format, Index
+from batchline.storage.format import Format, Index
+from batchline.storage.names import packed
 
 _BLOCK = 512
 _ZEROS = bytes(_BLOCK)

@@ -17,7 +17,8 @@ from batchline.progress import progress
 from batchline.storage.access import settle, stamp_if_there
 from batchline.storage.cache_folder import Stored, recalled, remember
 from batchline.storage.files import stamp
-from batchline.storage.folders import entries, packed, unpacked
+from batchline.storage.folders import entries
+from batchline.storage.names import packed, unpacked
 
 _REMEMBERED_FROM = 2000  # files; fewer are listed as fast as they are loaded
 

@@ -22,7 +22,8 @@ from batchline.sources.csv.survey import Blocks, Survey
 from batchline.sources.headers import common_columns
 from batchline.sources.row_groups.groups import Groups
 from batchline.sources.row_groups.reader import Reader
-from batchline.storage.shard import Shard, indexed
+from batchline.storage.indexes import indexed
+from batchline.storage.shard import Shard
 from batchline.storage.shards import Shards
 from batchline.table import Table
 

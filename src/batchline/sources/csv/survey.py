@@ -18,7 +18,7 @@ from batchline.sources.csv.kinds import Evidence
 from batchline.storage import compression
 from batchline.storage.access import FETCH_BYTES, open_file
 from batchline.storage.cache_folder import Stored
-from batchline.storage.shard import Format, Index
+from batchline.storage.format import Format, Index
 
 _USUAL_DELIMITERS = ",;\t|"
 _PREAMBLE = re.compile(rb"\A(\xef\xbb\xbf)*(\s*[\r\n])?")  # a byte-order mark, and blank lines
