@@ -281,3 +281,13 @@ def test_an_unknown_field_is_a_key_error(use):
         use(numbers())
     with pytest.raises(KeyError, match="There is no field 'y'"):
         use(numbers().map(dict))[0]
+
+
+def test_iterating_gives_each_row_as_indexing_does_and_fails_only_at_the_bad_one():
+    def jittered(row, rng):
+        return bl.DROP if row["x"] % 7 == 4 else {"x": 1 / (500 - int(row["x"])) + rng.random()}
+
+    data, seen = bl.from_arrays(x=np.arange(600)).map(jittered), []
+    with pytest.raises(bl.DataError, match="row 500"):
+        seen.extend(data)
+    assert seen == [data[n] for n in range(500) if n % 7 != 4]

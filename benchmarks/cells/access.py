@@ -139,6 +139,12 @@ CELLS = {
     "row/images": indexing(images.photos, "torchvision", photo_folder),
     "row/jsonl": in_files(inputs.jsonl_short),
     "row/parquet": in_files(inputs.parquet_short),
+    "row/parquet-in-order": Cell(
+        lambda: tables.opened(inputs.parquet_short),
+        {"datasets": lambda: tables.hugging_face(inputs.parquet_short)},
+        batch_size=1,
+        is_default=False,
+    ),
     "gather/arrays": indexing(inputs.vector_rows, "torch", batching.tensors, BATCH_SIZE),
     "gather/lmdb": indexing(tables.lmdb_vectors, "py-lmdb", tables.lmdb_batches, BATCH_SIZE),
     "gather/parquet": in_files(inputs.parquet_short, BATCH_SIZE),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
@@ -17,6 +18,8 @@ from batchline.cache import Cache
 from batchline.collation import Collator, column_of, is_array
 from batchline.collation.collator import Padding
 from batchline.errors import OutOfRange, UsageError
+from batchline.executors import Prefetcher
+from batchline.executors.inline import Inline
 from batchline.executors.scan import checked
 from batchline.nodes import Concat, Map, Node, Take, WithColumns
 from batchline.ops import Fields, Op
@@ -62,14 +65,13 @@ class Dataset:
             return self._take(self._rows(index))
         is_usual = type(index) is int and 0 <= index < len(self)
         rows = np.array([index], np.int64) if is_usual else self._rows([index])
-        if self.batch_functions:
-            return tree.map_leaves(_first, _run(self._job(), rows).batch)
-        result = _run(self._row_job, rows)
-        return result.batch[0] if result.rows else None
+        return self._row(_run(self._row_job, rows))
 
     def __iter__(self) -> Iterator[Any]:
         """The rows in order, without the dropped ones."""
-        return (row for index in range(len(self)) if (row := self[index]) is not None)
+        with closing(Prefetcher(Inline(self._row_job))) as results:
+            results.start(0, map(range, range(len(self)), itertools.count(1)))
+            yield from (self._row(result) for result in map(checked, results) if result.rows)
 
     def gather(self, rows: Any, pad: Padding = None) -> Any:
         """The rows at a list, mask or slice, as one batch with the draws of seed 0, epoch 0."""
@@ -159,7 +161,12 @@ class Dataset:
 
     @cached_property
     def _row_job(self) -> Job:
-        return Job(self.node, task.as_rows)
+        return self._job() if self.batch_functions else Job(self.node, task.as_rows)
+
+    def _row(self, result: task.Result) -> Any:
+        if not result.rows:
+            return None
+        return tree.map_leaves(_first, result.batch) if self.batch_functions else result.batch[0]
 
     def _job(self, pad: Padding = None) -> Job:
         return Job(self.node, Collator(pad), batch_functions=self.batch_functions)
