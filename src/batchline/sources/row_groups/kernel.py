@@ -1,4 +1,4 @@
-"""Records sorted into streams in one call, since each release of the GIL costs a wait."""
+"""Records gathered, and sorted into streams, by kernels: each release of the GIL costs a wait."""
 
 from __future__ import annotations
 
@@ -51,6 +51,18 @@ def split(data: Array, bounds: Rows, is_lengths: Array, out: Array) -> tuple[Row
         for i in range(ends[stream, 2] - first - 1 if is_lengths[stream] else 0):
             sums[first + i + 1] = sums[first + i] + _uint32(out, cuts[stream, 0] + 4 * i)
     return sums, cuts, ends
+
+
+@kernel
+def gathered(addresses: Rows, sizes: Rows) -> tuple[Array, Rows]:
+    """The records at these addresses end to end, and the bounds between them."""
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    for row in range(len(sizes)):
+        bounds[row + 1] = bounds[row] + sizes[row]
+    out = np.empty(bounds[-1], np.uint8)
+    for row in range(len(sizes)):
+        copy_bytes(out[bounds[row] :].ctypes.data, addresses[row], sizes[row])
+    return out, bounds
 
 
 @helper

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -109,17 +109,22 @@ class Window:
         if (group_of == group_of[0]).all() and (np.diff(within) == 1).all():
             data, bounds = self.records(int(group_of[0]), len(within))
             return Pieces(data, bounds[within[0] : within[-1] + 2])
-        slots_of = defaultdict(list)
-        for slot, group in enumerate(group_of.tolist()):
-            slots_of[group].append(slot)
-        rows, pieces = within.tolist(), [b""] * len(within)
-        for group, slots in slots_of.items():
-            data, bounds = self.records(group, len(slots))
-            view, cuts = data.data, bounds.data
-            for slot in slots:  # copies, since a view would keep its group past the window
-                pieces[slot] = view[cuts[rows[slot]] : cuts[rows[slot] + 1]].tobytes()
-        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
-        return Pieces.sized(np.frombuffer(b"".join(pieces), np.uint8), sizes)
+        from batchline.sources.row_groups.kernel import gathered
+
+        order = group_of.argsort(kind="stable")
+        edges = [0, *(np.flatnonzero(np.diff(group_of[order])) + 1).tolist(), len(order)]
+        addresses, sizes = np.empty((2, len(order)), np.int64)
+        kept, kept_bytes = [], 0  # what the addresses point into
+        for slots in map(order.__getitem__, map(slice, edges, edges[1:])):
+            data, bounds = self.records(group_of.item(slots[0]), len(slots))
+            starts = bounds[rows := within[slots]]
+            sizes[slots] = bounds[1:][rows] - starts
+            if (kept_bytes := kept_bytes + data.nbytes) > self._size // 8:  # let the group go
+                data, bounds = gathered(data.ctypes.data + starts, sizes[slots])
+                starts = bounds[:-1]
+            addresses[slots] = data.ctypes.data + starts
+            kept.append(data)
+        return Pieces(*gathered(addresses, sizes))
 
     def records(self, group: int, serving: int) -> Pieces:
         with self._lock:

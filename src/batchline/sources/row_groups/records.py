@@ -35,10 +35,6 @@ class Pieces(NamedTuple):
     def of(cls, values: Array, bounds: Rows) -> Pieces:
         return cls(values.reshape(-1).view(np.uint8), bounds * values.itemsize)
 
-    @classmethod
-    def sized(cls, data: Array, sizes: Array) -> Pieces:
-        return cls(data, _bounds(sizes))
-
     @property
     def nbytes(self) -> int:
         return self.data.nbytes + self.bounds.nbytes
