@@ -66,7 +66,10 @@ class Evidence(NamedTuple):
 
 
 def converted(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | pa.Array:
-    return text if kind == text.type else _filled(text).cast(kind)
+    try:
+        return text.cast(kind)
+    except pa.ArrowInvalid:  # some cell is empty, or has spaces around it
+        return _filled(text).cast(kind)
 
 
 def _kind(values: pa.Array) -> str:
