@@ -132,7 +132,7 @@ def as_arrays(values: Sequence[Any], kinds: set[type], *, lists_too: bool = Fals
     if any(dtype.kind in "OSTU" for dtype in dtypes):
         return None
     dtype = _common_dtype(values, dtypes)
-    if len({array.ndim for array in arrays}) > 1:
+    if len(set(map(attrgetter("ndim"), arrays))) > 1:
         require_alike(arrays, np.ndim, lambda a: f"has shape {a.shape}", "Give all rows one rank.")
     return Ragged.of(arrays, dtype)
 

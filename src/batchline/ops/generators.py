@@ -20,7 +20,6 @@ from batchline.digest import inputs_of, is_generator, library_of
 _MOST_ITEMS = 256  # of one list or dict; a longer one holds rows, and not transforms
 _MOST_OBJECTS = 50_000
 _COMPILED_FROM = 256  # rows; a task has so many only where they are quick to read
-_GLOBAL = vars(random)["seed"].__self__  # the module's functions are its methods
 _LEAVES = (str, bytes, int, float, type(None), np.ndarray, np.generic, ModuleType)
 
 
@@ -34,8 +33,14 @@ class Generator(NamedTuple):
 
 def global_generators() -> list[Generator]:
     """Those of `random`, of NumPy and, once it is imported, of torch."""
-    torch = torchs_default()
-    return [_python(_GLOBAL), _legacy(np.random), *([_torch(torch)] if torch else [])]
+    (python, _), torch = _behind_the_modules(), torchs_default()
+    return [_python(python), _legacy(np.random), *([_torch(torch)] if torch else [])]
+
+
+def _behind_the_modules() -> list[Any]:
+    """The generators whose methods are the functions of `random` and of `np.random`."""
+    methods: Any = random.getstate, np.random.rand
+    return [method.__self__ for method in methods]
 
 
 def torchs_default() -> Any:
@@ -48,8 +53,7 @@ def held_by(root: Any) -> list[Generator]:
     Copies of an object give theirs in the same order.
     """
     # Libraries hold the global ones as their default. Holding an object keeps its id its own.
-    methods: Any = random.seed, np.random.rand
-    seen = {id(each): each for each in [torchs_default(), *(m.__self__ for m in methods)]}
+    seen = {id(each): each for each in [torchs_default(), *_behind_the_modules()]}
     found, unvisited = [], deque([root])
     while unvisited and len(seen) < _MOST_OBJECTS:
         value = unvisited.popleft()
@@ -111,14 +115,23 @@ def _python(generator: Any) -> Generator:
             return map(generator.seed, bits.tolist())
         from batchline.ops import twister
 
-        return twister.seeding(generator, bits)
+        return twister.seeding_python(generator, bits)
 
     return Generator(generator.getstate, generator.setstate, seeding)
 
 
 def _legacy(generator: Any) -> Generator:
     def seeding(bits: Array) -> Iterator[Any]:
-        return map(generator.seed, (bits >> 32).tolist())
+        is_global, seeds = generator is np.random, bits >> 32
+        kind = type(generator.get_bit_generator() if is_global else generator._bit_generator)
+        if kind is not np.random.MT19937:  # `seed` would refuse it, or leave a normal value behind
+            states = (kind(seed).state for seed in seeds.tolist())
+            return (generator.set_state({**state, "has_gauss": 0}) for state in states)
+        if len(bits) < _COMPILED_FROM or not is_global:
+            return map(generator.seed, seeds.tolist())
+        from batchline.ops import twister
+
+        return twister.seeding_numpy(seeds)
 
     return Generator(lambda: generator.get_state(False), generator.set_state, seeding)
 
