@@ -173,6 +173,15 @@ def test_64_bits_follow_jaxs_own_setting():
     assert bl.Loader(data.select("x"), 1, to="jax").peek()["x"].dtype == np.float32
 
 
+def test_batches_reach_jax_by_explicit_transfers_that_compile_nothing(caplog):
+    import jax
+
+    data = bl.from_arrays(x=[np.ones(length, np.float32) for length in range(71, 75)])
+    with jax.transfer_guard("disallow"), jax.log_compiles():
+        assert [batch["x"].size for batch in bl.Loader(data, 1, to="jax")] == [71, 72, 73, 74]
+    assert "Compiling" not in caplog.text
+
+
 def test_a_running_loader_can_be_pickled(to):
     loader = bl.Loader(bl.from_arrays(x=[1, 2, 3]), 2, to=to)
     batches = list(loader)

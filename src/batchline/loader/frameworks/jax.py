@@ -37,10 +37,8 @@ class Jax(Framework):
                 dtype = jax.dtypes.canonicalize_dtype(array.dtype)
                 array = array if dtype.itemsize == 8 else narrowed(array, dtype, _REMEDY)
         device = self._sharding(array.ndim) if self._is_named else self._device
-        if device is None:
-            return jax.numpy.asarray(array)  # what `device_put` does, with less ado
         if not self._spans_hosts:
-            return jax.device_put(array, device)
+            return jax.device_put(array, device)  # `asarray` would copy, and compile for each shape
         shape = (len(array) * len(self._shares), *array.shape[1:]) if array.ndim else ()
         return jax.make_array_from_process_local_data(device, array, shape)
 
