@@ -136,6 +136,20 @@ def test_a_memory_mapped_array_is_mapped_by_workers_and_not_copied(tmp_path):
         assert str(tmp_path / "x.npy") in Path(f"/proc/{worker.pid}/maps").read_text()
 
 
+@linux_only
+def test_a_worker_has_no_copy_of_its_own_of_many_small_arrays():
+    def where(row):
+        for line in Path("/proc/self/maps").read_text().splitlines():
+            start, stop = (int(end, 16) for end in line.split()[0].split("-"))
+            if start <= arrays[row["i"]].ctypes.data < stop:
+                return line
+        return ""
+
+    arrays = [np.arange(100) for _ in range(3)]
+    with in_processes(numbers(3).map(where), 3) as loader:
+        assert ["memfd:batchline" in line for line in next(iter(loader))] == [True] * 3
+
+
 def test_a_killed_worker_is_replaced_and_its_tasks_run_again():
     data = numbers(60).map(lambda row: time.sleep(0.003) or with_pid(row))
     with in_processes(data, 5) as loader:

@@ -1,4 +1,4 @@
-"""Pickles that go between a program and its own workers. Large arrays travel beside them."""
+"""Pickles that go between a program and its own workers. Arrays travel beside them, uncopied."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ from batchline.executors.base import Untransferable, WorkerTraceback
 from batchline.ops.generators import held_by
 from batchline.task import Job, Result
 
-Parts = Sequence[Any]  # buffers: a pickle, and then the memory of each large array in it
-BESIDE_FROM = 16 << 10  # bytes; a smaller array is sooner copied than looked after
+Parts = Sequence[Any]  # buffers: a pickle, and then the memory of arrays in it
+BESIDE_FROM = 16 << 10  # bytes; in a reply, a smaller array is sooner copied than looked after
 
 # What scripts set at their top for their datasets' sake. A worker does not run the script.
 _SETTINGS = [("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS")]
@@ -80,18 +80,21 @@ def load(parts: Parts) -> Any:
     return pickle.loads(parts[0], buffers=parts[1:])
 
 
-def _is_kept_inside(beside: list[pickle.PickleBuffer], buffer: pickle.PickleBuffer) -> bool:
-    if buffer.raw().nbytes < BESIDE_FROM:
+def _is_kept_inside(below: int, beside: list[Any], buffer: pickle.PickleBuffer) -> bool:
+    if buffer.raw().nbytes < below:
         return True
     beside.append(buffer)
     return False
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    beside_from: int  # bytes
+
     def __init__(self) -> None:
         self._file = io.BytesIO()
         self._buffers: list[pickle.PickleBuffer] = []
-        super().__init__(self._file, 5, functools.partial(_is_kept_inside, self._buffers))
+        is_inside = functools.partial(_is_kept_inside, self.beside_from, self._buffers)
+        super().__init__(self._file, 5, is_inside)
 
     def parts(self, value: Any) -> Parts:
         self.dump(value)
@@ -106,6 +109,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _JobPickler(_Pickler):
+    beside_from = 0  # workers share only what lies beside, and a dataset may be many small arrays
+
     def __init__(self) -> None:
         super().__init__()
         self.classes: dict[int, type] = {}
@@ -142,6 +147,8 @@ def _is_importable(package: str, path: tuple[str, ...]) -> bool:
 
 
 class _ReplyPickler(_Pickler):
+    beside_from = BESIDE_FROM
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) in (np.ndarray, Result):  # there is one for every batch
             return NotImplemented
