@@ -8,6 +8,7 @@ from support import checksum
 
 import batchline as bl
 from batchline import vision
+from batchline.digest import code_digest
 
 
 def numbers(count=100):
@@ -291,3 +292,13 @@ def test_iterating_gives_each_row_as_indexing_does_and_fails_only_at_the_bad_one
     with pytest.raises(bl.DataError, match="row 500"):
         seen.extend(data)
     assert seen == [data[n] for n in range(500) if n % 7 != 4]
+
+
+def test_reading_rows_does_not_change_the_digest_of_code_that_refers_to_the_dataset():
+    def first():
+        return data[0]
+
+    data = numbers(3)
+    before = code_digest(first)
+    assert first() == next(iter(data))
+    assert code_digest(first) == before

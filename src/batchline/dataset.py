@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -65,11 +64,11 @@ class Dataset:
             return self._take(self._rows(index))
         is_usual = type(index) is int and 0 <= index < len(self)
         rows = np.array([index], np.int64) if is_usual else self._rows([index])
-        return self._row(_run(self._row_job, rows))
+        return self._row(_run(self._row_job(), rows))
 
     def __iter__(self) -> Iterator[Any]:
         """The rows in order, without the dropped ones."""
-        with closing(Prefetcher(Inline(self._row_job))) as results:
+        with closing(Prefetcher(Inline(self._row_job()))) as results:
             results.start(0, map(range, range(len(self)), itertools.count(1)))
             yield from (self._row(result) for result in map(checked, results) if result.rows)
 
@@ -159,8 +158,8 @@ class Dataset:
     def _take(self, rows: range | Rows) -> Dataset:
         return Dataset(Take(self.node, rows), self.batch_functions)
 
-    @cached_property
     def _row_job(self) -> Job:
+        """Not kept, as a Dataset's attributes count in the digest of code that refers to it."""
         return self._job() if self.batch_functions else Job(self.node, task.as_rows)
 
     def _row(self, result: task.Result) -> Any:
