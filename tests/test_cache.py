@@ -393,3 +393,8 @@ def test_a_masked_array_that_a_function_reads_is_part_of_the_key(tmp_path):
         weights = np.ma.array([1, 2], mask=[False, hides])
         bl.from_arrays(i=[0]).map(lambda row, weights=weights: weights[row["i"]]).cache(tmp_path)
     assert len(os.listdir(tmp_path)) == 2
+
+
+def test_a_set_of_numbers_is_stored_in_its_own_order(tmp_path):
+    data = bl.from_arrays(x=[1]).map(lambda row: {"labels": set(range(1, 26, 8))})
+    assert list(data.cache(tmp_path)[0]["labels"]) == list(set(iter(data[0]["labels"])))

@@ -86,8 +86,9 @@ class Writer:
             return {"dict": [self._each(value), self._each(value.values())]}
         if kind is tuple:
             return {"tuple": self._each(value)}
-        if kind in (set, frozenset):  # their order differs between processes, and would change keys
-            return {kind.__name__: self._each(sorted(value, key=digest))}
+        if kind in (set, frozenset):  # an order that differs between processes would change keys
+            items = value if all(map(_hashes_alike, value)) else sorted(value, key=digest)
+            return {kind.__name__: self._each(items)}
         if kind in _BYTES.values():
             return {kind.__name__: [self.blob(bytes(value)), len(value)]}
         if kind.__name__ == "MaskedArray" and value.mask.any():
@@ -118,6 +119,13 @@ class Writer:
         except TypeError as error:
             raise Unstorable(f"a tensor that NumPy cannot hold ({error})") from None
         return {tag: [self.dtype(array.dtype), array.shape, self.blob(array.tobytes())]}
+
+
+def _hashes_alike(value: Any) -> bool:
+    """Whether its hash is the same in every process."""
+    if isinstance(value, tuple | frozenset):
+        return all(map(_hashes_alike, value))
+    return isinstance(value, int | float | np.number) and value == value  # NaN's is its address
 
 
 def _parts(value: Any) -> tuple[str, Any]:
