@@ -396,5 +396,5 @@ def test_a_masked_array_that_a_function_reads_is_part_of_the_key(tmp_path):
 
 
 def test_a_set_of_numbers_is_stored_in_its_own_order(tmp_path):
-    data = bl.from_arrays(x=[1]).map(lambda row: {"labels": set(range(1, 26, 8))})
+    data = bl.from_arrays(x=[1]).map(lambda row: {"labels": set(range(0, 4096, 256))})
     assert list(data.cache(tmp_path)[0]["labels"]) == list(set(iter(data[0]["labels"])))
