@@ -21,6 +21,7 @@ from support import checksum, noise, run_python, write_images
 
 import batchline as bl
 from batchline import vision
+from batchline.cache.values import Types, Writer
 from batchline.nodes import Derived
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -395,6 +396,7 @@ def test_a_masked_array_that_a_function_reads_is_part_of_the_key(tmp_path):
     assert len(os.listdir(tmp_path)) == 2
 
 
-def test_a_set_of_numbers_is_stored_in_its_own_order(tmp_path):
-    data = bl.from_arrays(x=[1]).map(lambda row: {"labels": set(range(0, 4096, 256))})
-    assert list(data.cache(tmp_path)[0]["labels"]) == list(set(iter(data[0]["labels"])))
+def test_a_set_of_numbers_is_stored_in_its_own_order():
+    for labels in set(range(16)), {(n, 0.5) for n in range(16)}:
+        writer = Writer(Types())
+        assert writer.value(labels) == {"set": writer.value(list(labels))}
