@@ -23,6 +23,7 @@ _NODE_FLAGS, _KEY_SIZE, _NODE_HEADER = 4, 6, 8  # in a node; its key and its val
 _BRANCH, _LEAF = 1, 2
 _OVERFLOWS = 1  # the node has the number of a page, where its value starts
 _DEEPEST = 32
+_TOGETHER = 64  # keys
 _SUFFIX, _ZERO = tuple(b"_data"), ord("0")
 
 
@@ -39,13 +40,17 @@ def find(file: Array, version: int, prefix: Array, rows: Rows) -> tuple[bool, Ro
         or _number(file, meta + _TREE_FLAGS, 2)
     ):
         return False, starts, sizes
-    root, key = _number(file, meta + _ROOT, 8), np.empty(len(prefix) + 32, np.uint8)
-    for i in range(len(prefix)):
-        key[i] = prefix[i]
-    for i in range(len(rows)):
-        length = _finish_key(key, len(prefix), rows[i])
-        starts[i], sizes[i] = _value(file, page_size, root, key, length)
-        if not 0 <= starts[i] <= len(file) - sizes[i]:
+    keys = np.empty((min(len(rows), _TOGETHER), len(prefix) + 32), np.uint8)
+    for key in keys:
+        for i in range(len(prefix)):
+            key[i] = prefix[i]
+    for first in range(0, len(rows), _TOGETHER):
+        some = rows[first : first + _TOGETHER]
+        lengths, numbers = np.empty(len(some), np.int64), np.empty(len(some), np.int64)
+        for i in range(len(some)):
+            lengths[i] = _finish_key(keys[i], len(prefix), some[i])
+            numbers[i] = _number(file, meta + _ROOT, 8)
+        if not _values(file, page_size, numbers, keys, lengths, starts[first:], sizes[first:]):
             return False, starts, sizes
     return True, starts, sizes
 
@@ -63,58 +68,82 @@ def _finish_key(key: Array, at: int, row: int) -> int:
 
 
 @helper
-def _value(file: Array, page_size: int, number: int, key: Array, length: int) -> tuple[int, int]:
-    """The start of a key's value under the page of that number, or -1; and its size."""
-    pages = len(file) // page_size
+def _values(
+    file: Array,
+    page_size: int,
+    numbers: Rows,
+    keys: Array,
+    lengths: Rows,
+    starts: Rows,
+    sizes: Rows,
+) -> bool:
+    """Follow each key down from the page of its number, and note where its value lies."""
+    count = len(file) // page_size
+    pages, nodes = np.empty(len(numbers), np.int64), np.empty(len(numbers), np.int64)
     for _ in range(_DEEPEST):
-        if not 0 <= number < pages:
+        for i in range(len(numbers)):
+            if not 0 <= numbers[i] < count:
+                return False
+            pages[i] = numbers[i] * page_size
+        are_equal = _search(file, page_size, pages, keys, lengths, nodes)
+        kind = _number(file, pages[0] + _PAGE_FLAGS, 2)  # all leaves are equally deep
+        for i in range(len(numbers)):
+            if nodes[i] < 0 or _number(file, pages[i] + _PAGE_FLAGS, 2) != kind:
+                return False
+            numbers[i] = _number(file, nodes[i], 6)
+        if kind != _BRANCH:
             break
-        page = number * page_size
-        node, order = _last_node_up_to(file, page, page_size, key, length)
-        kind = _number(file, page + _PAGE_FLAGS, 2)
-        if node >= 0 and kind == _BRANCH:
-            number = _number(file, node, 6)
-            continue
-        if node < 0 or kind != _LEAF or order:
-            break
-        start, size = node + _NODE_HEADER + length, _number(file, node, 4)
-        flags = _number(file, node + _NODE_FLAGS, 2)
-        if not flags:
-            return start, size
-        if flags == _OVERFLOWS and start + 8 <= len(file) and 0 <= _number(file, start, 8) < pages:
-            return _number(file, start, 8) * page_size + _PAGE_HEADER, size
-        break
-    return -1, 0
+    if kind != _LEAF or not are_equal:
+        return False
+    for i in range(len(numbers)):
+        start, sizes[i] = nodes[i] + _NODE_HEADER + lengths[i], _number(file, nodes[i], 4)
+        flags = _number(file, nodes[i] + _NODE_FLAGS, 2)
+        if flags == _OVERFLOWS and start + 8 <= len(file) and 0 <= _number(file, start, 8) < count:
+            start, flags = _number(file, start, 8) * page_size + _PAGE_HEADER, 0
+        if flags or start + sizes[i] > len(file):
+            return False
+        starts[i] = start
+    return True
 
 
 @helper
-def _last_node_up_to(
-    file: Array, page: int, page_size: int, key: Array, length: int
-) -> tuple[int, int]:
-    """The place of a page's last node that is not past the key, or -1; and 0 if it has that key.
+def _search(
+    file: Array, page_size: int, pages: Rows, keys: Array, lengths: Rows, found: Rows
+) -> bool:
+    """Find each page's last node that is not past its key, or -1. True if all have those keys.
 
-    A branch's first key is empty, so it takes all that come before its second.
+    A branch's first key is empty, so it takes all that come before its second. The searches go in
+    step, so that their waits for memory overlap.
     """
-    low, high = 0, (min(_number(file, page + _PLACES_END, 2), page_size) - _PAGE_HEADER) // 2
-    found = order = -1
-    while low < high:
-        middle = (low + high) // 2
-        node = page + _number(file, page + _PAGE_HEADER + 2 * middle, 2)
-        room = page + page_size - node - _NODE_HEADER
-        size = _number(file, node + _KEY_SIZE, 2) if room >= 0 else 0
-        if size > room:
-            return -1, -1
-        difference: Any = size - length
-        for i in range(min(size, length)):
-            byte = file[np.uint64(node + _NODE_HEADER + i)]
-            if byte != key[i]:
-                difference = np.int64(byte) - np.int64(key[i])
-                break
-        if difference > 0:
-            high = middle
-        else:
-            low, found, order = middle + 1, node, difference
-    return found, order
+    work = np.zeros((4, len(pages)), np.int64)
+    lows, highs, nodes, sizes = work[0], work[1], work[2], work[3]
+    for i in range(len(pages)):
+        end = min(_number(file, pages[i] + _PLACES_END, 2), page_size)
+        highs[i], found[i] = (end - _PAGE_HEADER) // 2, -1
+    equal, is_open = 0, True
+    while is_open:
+        is_open = False
+        for i in range(len(pages)):
+            middle = (lows[i] + highs[i]) // 2 * (lows[i] < highs[i])
+            place = _number(file, pages[i] + _PAGE_HEADER + 2 * middle, 2)
+            nodes[i] = pages[i] + min(place, page_size - _NODE_HEADER)
+            sizes[i] = _number(file, nodes[i] + _KEY_SIZE, 2)
+        for i in range(len(pages)):
+            if lows[i] >= highs[i] or nodes[i] + _NODE_HEADER + sizes[i] > pages[i] + page_size:
+                continue
+            order: Any = sizes[i] - lengths[i]
+            for at in range(min(sizes[i], lengths[i])):
+                byte = file[np.uint64(nodes[i] + _NODE_HEADER + at)]
+                if byte != keys[i, at]:
+                    order = np.int64(byte) - np.int64(keys[i, at])
+                    break
+            middle, is_open = (lows[i] + highs[i]) // 2, True
+            if order > 0:
+                highs[i] = middle
+            else:
+                lows[i], found[i] = middle + 1 if order else highs[i], nodes[i]
+                equal += not order
+    return equal == len(pages)
 
 
 @helper
