@@ -302,3 +302,12 @@ def test_reading_rows_does_not_change_the_digest_of_code_that_refers_to_the_data
     before = code_digest(first)
     assert first() == next(iter(data))
     assert code_digest(first) == before
+
+
+def test_a_state_of_masked_arrays_counts_a_mask_only_where_it_hides_something():
+    def known_by(mask):
+        rows = [{"x": np.ma.array([row, 2], mask=mask)} for row in range(50)]
+        return bl.Loader(bl.from_dataset(rows), 2).state_dict()["dataset"]
+
+    assert known_by(np.ma.nomask) == known_by([0, 0]) == "697d2eb9b6ce86cbf737e70fa4d19bd9"
+    assert len({known_by([0, 0]), known_by([0, 1]), known_by([1, 0])}) == 3

@@ -86,7 +86,9 @@ class _Data:
         if isinstance(value, bytes | bytearray | memoryview):
             yield bytes(value)
         elif type(value).__name__ == "MaskedArray":
-            yield self.hash([value.data, np.ma.getmaskarray(value)], depth)
+            yield from self._chunks(np.ma.getdata(value), depth)
+            if 1 in (mask := np.ma.getmaskarray(value).tobytes()):
+                yield mask
         elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             yield f"{value.dtype}{value.shape}".encode()
             rows = np.atleast_1d(value)
