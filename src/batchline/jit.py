@@ -18,7 +18,6 @@ import numba
 from numba.core import serialize
 from numba.core.ccallback import CFunc
 
-from batchline.addresses import copy_bytes as copy_bytes
 from batchline.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])

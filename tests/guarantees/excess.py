@@ -121,8 +121,8 @@ zstd = functools.partial(pa.compress, codec="zstd", asbytes=True)
 
 
 def repeats(path):
-    """One string of a megabyte, four thousand times."""
-    strings = pa.DictionaryArray.from_arrays([0] * 4000, ["x" * 2**20])
+    """One string of a megabyte, nine thousand times."""
+    strings = pa.DictionaryArray.from_arrays([0] * 9000, ["x" * 2**20])
     pq.write_table(
         pa.table({"a": strings}), path, dictionary_pagesize_limit=2**22, store_schema=False
     )
@@ -149,7 +149,7 @@ INPUTS = {
     "bomb.csv.gz": Excess("RATIO", bomb(gzip.compress), bl.read_csv),
     "bomb.parquet": Excess("RATIO", contents(lambda: row_group(10**9)), bl.read_parquet),
     "claim.parquet": Excess("UNPACKED", contents(lambda: row_group(10**12)), bl.read_parquet),
-    "repeats.parquet": Excess("RATIO", repeats, bl.read_parquet),
+    "repeats.parquet": Excess("UNPACKED", repeats, bl.read_parquet),
     "deep.jsonl": Excess("NESTING", contents(lambda: DEEP), bl.read_lines),
     "abyss.jsonl": Excess("NESTING", contents(lambda: ABYSS), bl.read_lines),
     "deep.tar": Excess("NESTING", lambda p: write_tar(p, [("a.json", DEEP)]), bl.read_webdataset),

@@ -357,3 +357,9 @@ def test_a_cache_notices_an_edit_to_an_image_that_is_named_by_its_path(tmp_path)
     assert bl.read_parquet(path).cache(tmp_path / "cache")[17]["image"].shape == (4, 4, 3)
     files[17].write_bytes(encoded(noise(5, 5)))
     assert bl.read_parquet(path).cache(tmp_path / "cache")[17]["image"].shape == (5, 5, 3)
+
+
+def test_one_long_prompt_in_every_row_is_no_excess(tmp_path):
+    prompts = pa.DictionaryArray.from_arrays(np.zeros(70_000, np.int32), ["be kind. " * 230])
+    pq.write_table(pa.table({"system": prompts}), tmp_path / "a.parquet", store_schema=False)
+    assert bl.read_parquet(tmp_path / "a.parquet")[69_999] == {"system": "be kind. " * 230}

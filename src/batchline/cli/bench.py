@@ -17,7 +17,7 @@ from batchline.cli.timing import memory_bytes, timed
 from batchline.digest import sampled_rows
 from batchline.errors import UsageError
 from batchline.recipes.images import IMAGENET_MEAN, IMAGENET_STD
-from batchline.vision.pictures import EXTENSIONS
+from batchline.vision.formats import EXTENSIONS
 
 _BATCH_SIZE = 64
 

@@ -13,7 +13,7 @@ import batchline as bl
 from batchline.errors import UsageError, printable
 from batchline.storage.access import open_file
 from batchline.storage.records import Records, stated_length
-from batchline.vision.pictures import EXTENSIONS, looks_like_an_image
+from batchline.vision.formats import EXTENSIONS, looks_like_an_image
 
 IMAGES, LMDB, TFRECORD, WEBDATASET, PARQUET = "images", "LMDB", "TFRecord", "WebDataset", "Parquet"
 NPY, CSV, JSON_LINES, TEXT = "npy", "CSV", "JSON Lines", "text"

@@ -25,7 +25,7 @@ _FETCH_BYTES_PER_SECOND = 2e9  # from a worker to the parent
 _FETCH_SECONDS_PER_TASK = 1e-4
 _FETCH_SECONDS_PER_BATCH = 1e-5
 _FETCH_SECONDS_PER_OBJECT = 5e-8
-_FETCH_SECONDS_PER_LIST = 3e-6  # with the dicts that it may hold, and its garbage collection
+_FETCH_SECONDS_PER_LIST = 4.5e-6  # with the dicts that it may hold, and its garbage collection
 _POLL_SECONDS = 0.02
 _LONGEST_PACE_SECONDS = 2.0
 

@@ -18,8 +18,9 @@ from batchline.rng import Draws, Rows
 from batchline.sources.file_rows import FileRows
 from batchline.storage.listing import Group, listing
 from batchline.table import Table
+from batchline.vision.formats import EXTENSIONS, looks_like_an_image
 from batchline.vision.images import Images
-from batchline.vision.pictures import EXTENSIONS, Decoding, Encoded, looks_like_an_image
+from batchline.vision.pictures import Decoding, Encoded
 
 
 def read_images(

@@ -12,8 +12,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from batchline.addresses import copy_bytes
 from batchline.columns import Array, Column, Fresh, Lists, Ragged
-from batchline.jit import copy_bytes, helper, kernel
+from batchline.jit import helper, kernel
 from batchline.rng import Rows
 from batchline.storage.checksums import word_at
 from batchline.storage.limits import NESTING

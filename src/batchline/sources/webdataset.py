@@ -22,8 +22,9 @@ from batchline.storage.shards import Shards, open_shards
 from batchline.storage.tar import Samples
 from batchline.table import Table
 from batchline.tree import ABSENT
+from batchline.vision.formats import EXTENSIONS
 from batchline.vision.images import Images
-from batchline.vision.pictures import EXTENSIONS, Decoding, Encoded
+from batchline.vision.pictures import Decoding, Encoded
 
 _PARSERS: dict[str, Callable[[memoryview], Any]] = {
     **dict.fromkeys(["txt", "text", "transcript"], lambda data: str(data, "utf-8-sig")),

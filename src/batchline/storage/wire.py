@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchline.jit import copy_bytes, helper, kernel
+from batchline.addresses import copy_bytes
+from batchline.jit import helper, kernel
 from batchline.rng import Rows
 
 Array = NDArray[Any]

@@ -17,8 +17,6 @@ from batchline.rng import Rows
 from batchline.storage.files import read_files
 from batchline.storage.limits import PIXELS
 from batchline.vision import jpeg, pillow
-from batchline.vision.formats import EXTENSIONS as EXTENSIONS
-from batchline.vision.formats import looks_like_an_image as looks_like_an_image
 
 _MODES = {  # channels and dtype
     "RGB": (3, "uint8"),

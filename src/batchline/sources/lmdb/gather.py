@@ -5,12 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import carray, types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from batchline.addresses import copy_bytes, pointer
 from batchline.columns import Array
-from batchline.jit import copy_bytes, helper, kernel
+from batchline.jit import helper, kernel
 
 _EXPONENT_SHIFT = (127 - 15) << 23  # from float16's bias to float32's
 _SMALLEST_NORMAL, _INFINITY = 0x0400, 0x7C00  # as float16 bits
@@ -29,14 +27,6 @@ def gather(addresses: Array, stored: np.dtype[Any], out: Array) -> bool:
     return True
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer(context: Any, address: Any) -> Any:
-    def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
-        return code.inttoptr(arguments[0], cgutils.voidptr_t)
-
-    return types.voidptr(types.intp), emit
-
-
 @kernel
 def _copy(addresses: Array, out: Array) -> None:
     for row in range(len(out)):
@@ -46,7 +36,7 @@ def _copy(addresses: Array, out: Array) -> None:
 @kernel
 def _widen(addresses: Array, out: Array) -> None:
     for row in range(len(out)):
-        source, target = carray(_pointer(addresses[row]), out.shape[1], np.uint16), out[row]
+        source, target = pointer(addresses[row], np.uint16), out[row]
         for i in range(len(target)):
             target[i] = _float32_bits(source[i])
 

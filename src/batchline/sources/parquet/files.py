@@ -17,7 +17,7 @@ from batchline.errors import DataError
 from batchline.sources.parquet.repeats import repeated_bytes
 from batchline.sources.row_groups.groups import Damaged
 from batchline.storage.access import Stamp, open_file, require_unchanged, stamp_of
-from batchline.storage.limits import UNPACKED, most_unpacked, require_shallow, require_usual_ratio
+from batchline.storage.limits import UNPACKED, require_shallow, require_usual_ratio
 
 _TAIL_BYTES = 1 << 16
 _VALUE_BYTES = 4  # of Parquet's narrowest numbers
@@ -56,23 +56,25 @@ class File:
         # A run of equal values is stored as one, so their number counts too.
         widths = [max(footer.schema.column(leaf).length, _VALUE_BYTES) for leaf in leaves]
         counts = [max(chunk.num_values, group.num_rows) for chunk in chunks]
-        self._require_usual(number, max(size, sum(map(operator.mul, widths, counts))))
+        decoded = max(size, sum(map(operator.mul, widths, counts)))
+        self._require_room(number, decoded)
+        require_usual_ratio(self.stamp.size, decoded, self.path)
         return group.num_rows, size
 
-    def _require_usual(self, group: int, decoded: int) -> None:
+    def _require_room(self, group: int, decoded: int) -> None:
         if decoded > UNPACKED.value:
             raise UNPACKED.refusal(
                 f"row group {group} unpacks to about {decoded:,} bytes", self.path
             )
-        require_usual_ratio(self.stamp.size, decoded, self.path)
 
     def _require_few_repeats(self, group: int, footer: Any, columns: Sequence[str]) -> None:
+        """Their ratio is no sign of harm: real tables have one long prompt in every row."""
         leaves = _leaves(footer, columns)
-        share = min(UNPACKED.value, most_unpacked(self.stamp.size)) // max(len(leaves), 1)
+        share = UNPACKED.value // max(len(leaves), 1)
         with open_file(self.path, self.stamp) as file:
             decoded = sum(repeated_bytes(file, footer, group, leaf, share) for leaf in leaves)
         try:
-            self._require_usual(group, decoded)
+            self._require_room(group, decoded)
         except DataError as error:
             raise Damaged(error.cause, self.path, remedy=error.remedy) from None
 

@@ -13,8 +13,9 @@ from batchline.errors import DataError
 from batchline.sources.arrow import apart, nulls
 from batchline.sources.row_groups.groups import Groups
 from batchline.sources.row_groups.records import Pieces
+from batchline.vision.formats import EXTENSIONS
 from batchline.vision.images import Images
-from batchline.vision.pictures import EXTENSIONS, Decoding, Encoded, load
+from batchline.vision.pictures import Decoding, Encoded, load
 
 _DECODING = Decoding(exif=None)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from batchline.addresses import copy_bytes
 from batchline.columns import Array
-from batchline.jit import copy_bytes, helper, kernel
+from batchline.jit import helper, kernel
 from batchline.rng import Rows
 from batchline.storage.checksums import word_at
 
