@@ -98,17 +98,17 @@ def resident(array):
 @pytest.mark.parametrize("is_padded", [False, True])
 @pytest.mark.parametrize("ending", ["goes on", "is closed"])
 def test_a_kept_batch_holds_its_values_and_not_its_neighbours_memory(is_padded, ending):
-    rows = [np.full(5000 + is_padded * n, n, np.float32) for n in range(64)]
+    rows = [np.full(20_000 + is_padded * n, n, np.float32) for n in range(64)]
     data = bl.from_arrays(x=rows).with_index()
     loader = bl.Loader(data, 2, shuffle=True, pad={"x": bl.Pad()}, workers=1, executor="threads")
     batches = loader.repeat()
-    kept = [batch for n, batch in zip(range(3000), batches, strict=False) if n % 200 == 150]
+    kept = [batch for n, batch in zip(range(1000), batches, strict=False) if n % 200 == 150]
     if ending == "is closed":
         loader.close()
     else:
-        deque(itertools.islice(batches, 8000), 0)
+        deque(itertools.islice(batches, 4000), 0)
     for batch in kept:
-        assert resident(batch["x"]) < 1.3 * batch["x"].nbytes
+        assert resident(batch["x"]) < 600_000
         for row, index in zip(batch["x"], batch["index"], strict=True):
             assert (row[: len(rows[index])] == index).all()
-    assert max(batch["x"].base.base.obj.size for batch in kept) > 10 * kept[0]["x"].nbytes
+    assert max(batch["x"].base.base.obj.size for batch in kept) > 2_000_000

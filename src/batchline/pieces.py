@@ -11,13 +11,12 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_WATCHED_FROM = 16 << 10  # bytes in a piece; the system takes back only whole pages
+_PIECE_BYTES = 512 << 10  # smaller batches share a piece, as watching each would slow the collector
 _PATIENCE = 16  # cuts between two looks at one array
 
 
@@ -34,18 +33,24 @@ class Cutter:
     def cut(
         self, flat: NDArray[Any], starts: Sequence[int], shapes: Sequence[tuple[int, ...]]
     ) -> list[NDArray[Any]]:
-        """Views of these shapes from these elements on. Only they may be used afterwards."""
-        sizes = list(map(math.prod, shapes))
-        if len(sizes) < 2 or flat.nbytes < _WATCHED_FROM * len(sizes):
-            pieces = [flat[at : at + size] for at, size in zip(starts, sizes, strict=True)]
-        else:
-            whole, offsets = flat.view(np.uint8), [at * flat.itemsize for at in starts]
+        """Views of these shapes at these starts, which rise from 0. Use only them afterwards."""
+        step, size = max(_PIECE_BYTES * len(starts) // max(flat.nbytes, 1), 1), flat.itemsize
+        bounds, pieces = [*starts[::step], len(flat)], [flat]
+        if len(bounds) > 2:
+            whole = flat.view(np.uint8)
             # Behind a memoryview each piece is the base of its own views, and so outlives them.
-            pieces = list(map(partial(np.frombuffer, whole.data, flat.dtype), sizes, offsets))
+            pieces = [
+                np.frombuffer(whole.data, flat.dtype, stop - start, start * size)
+                for start, stop in itertools.pairwise(bounds)
+            ]
             self._cuts += 1
             self._look_at_oldest()
-            self._watched.append(_Whole(whole, offsets, pieces, self._cuts))
-        return list(map(np.ndarray.reshape, pieces, shapes))
+            self._watched.append(_Whole(whole, [at * size for at in bounds], pieces, self._cuts))
+        batches = []
+        for index, shape in enumerate(shapes):
+            start = starts[index] - bounds[index // step]
+            batches.append(pieces[index // step][start : start + math.prod(shape)].reshape(shape))
+        return batches
 
     def close(self) -> None:
         with suppress(IndexError):
@@ -63,10 +68,10 @@ class Cutter:
 
 class _Whole:
     def __init__(
-        self, array: NDArray[Any], starts: list[int], pieces: list[NDArray[Any]], seen_at: int
+        self, array: NDArray[Any], bounds: list[int], pieces: list[NDArray[Any]], seen_at: int
     ) -> None:
         self.seen_at = seen_at
-        self._array, self._bounds = weakref.ref(array), [*starts, array.size]
+        self._array, self._bounds = weakref.ref(array), bounds
         self._pieces = list(map(weakref.ref, pieces))
         self._used = self._unfreed = len(pieces)
 
