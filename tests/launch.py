@@ -22,6 +22,16 @@ addresses = ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=1
 run.main(addresses + sys.argv[1:])
 """
 
+# gloo's threads free a collective's tensors after it has returned, which takes the GIL. If Python
+# is ending by then, torch aborts the process, so each rank leaves them a moment.
+_RANK = """
+import atexit, os, runpy, sys, time
+atexit.register(time.sleep, 0.5)
+_, *sys.argv = sys.argv
+sys.path[0] = os.path.dirname(sys.argv[0])
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
 # JAX has no setting for the address of its collectives, which is the host's name by default.
 _JAX = """
 import functools, runpy, sys
@@ -40,7 +50,8 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 def torchrun(script, ranks, *arguments, timeout=180, check=True):
     """Run a script under torchrun. Gives its output, or with `check=False` its errors."""
-    with _started(_TORCHRUN, f"--nproc-per-node={ranks}", script, *arguments) as process:
+    command = "--no-python", sys.executable, "-c", _RANK, script
+    with _started(_TORCHRUN, f"--nproc-per-node={ranks}", *command, *arguments) as process:
         output, errors = process.communicate(timeout=timeout)
     assert (process.returncode == 0) == check, errors
     return output if check else errors
