@@ -52,3 +52,25 @@ def test_a_disabled_compiler_is_named_and_makes_no_row_bad():
     """
     with pytest.raises(AssertionError, match="Unset NUMBA_DISABLE_JIT"):
         run_python(code, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+
+
+def test_a_child_forked_while_a_thread_compiles_can_compile():
+    code = """
+        import os, signal, threading, time, numba
+        from numba.core.compiler_lock import global_compiler_lock
+        import batchline.jit
+
+        def compile_slowly():
+            with global_compiler_lock:
+                has_begun.set()
+                time.sleep(0.5)
+
+        has_begun = threading.Event()
+        threading.Thread(target=compile_slowly).start()
+        has_begun.wait()
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(numba.njit(lambda: 0)())
+        assert os.wait()[1] == 0
+    """
+    run_python(code)
